@@ -1,0 +1,3 @@
+from toolmask.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Plain types and protocols that every other layer shares."""

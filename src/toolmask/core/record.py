@@ -1,0 +1,24 @@
+"""The account of one request. It holds no text of the caller's but model and tool names."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Record:
+    """Filled in as the request goes, so that a failed one still says how far it came."""
+
+    route: str
+    status: int = 200
+    model: str | None = None
+    policy: str | None = None
+    reason: str | None = None
+    offered: int | None = None
+    shown: int | None = None
+    shortlisted: int | None = None
+    tokens_offered: int | None = None
+    tokens_shortlisted: int | None = None
+    missed: list[str] = field(default_factory=list)
+    """Offered tools that the model called and that the shortlist lacked."""
+    select_ms: float | None = None
+    model_ms: float | None = None
+    store_error: str | None = None

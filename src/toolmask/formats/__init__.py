@@ -1,0 +1,1 @@
+"""The OpenAI, Converse and MCP formats: reading them, and translating between them."""

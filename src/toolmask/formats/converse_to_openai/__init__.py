@@ -1,0 +1,1 @@
+"""Lets a Converse client use an OpenAI-compatible model."""

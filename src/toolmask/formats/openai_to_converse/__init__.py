@@ -1,0 +1,1 @@
+"""Lets an OpenAI client use a Converse model."""

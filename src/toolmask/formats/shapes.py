@@ -1,0 +1,77 @@
+"""Reading JSON of an expected shape, with errors that say where it differs."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, NoReturn, TypeVar
+
+from toolmask.core.errors import InputError
+from toolmask.core.json_data import Json
+
+T = TypeVar("T")
+
+MAX_DEPTH = 100
+_KINDS: dict[type, str] = {dict: "an object", list: "an array", str: "a string"}
+
+
+def parse_json(data: str | bytes, source: str) -> Any:
+    def refuse_constant(name: str) -> NoReturn:
+        raise ValueError(f"{name} is not a JSON value")
+
+    try:
+        value = json.loads(data, parse_constant=refuse_constant)
+    except RecursionError:
+        raise _too_deep(source) from None
+    except ValueError as error:
+        raise InputError(f"{source} is not valid JSON: {error}") from None
+    check_depth(value, source)
+    return value
+
+
+def check_depth(value: object, source: str) -> None:
+    """Past this check, code may walk the value by recursion."""
+    level: list[Any] = [[value]]
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise _too_deep(source)
+
+
+def _too_deep(source: str) -> InputError:
+    return InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels")
+
+
+def plain(value: Any) -> Any:
+    """An SDK's pydantic object, such as an OpenAI message or an MCP tool, as a dict."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return value
+
+
+def expect(value: object, kind: type[T], where: str) -> T:
+    if not isinstance(value, kind):
+        problem = "is missing" if value is None else f"must be {_KINDS[kind]}"
+        raise InputError(f"{where} {problem}")
+    return value
+
+
+def optional(value: object, kind: type[T], where: str) -> T:
+    """Like `expect`, but null or absent reads as empty."""
+    return kind() if value is None else expect(value, kind, where)
+
+
+def objects(values: object, where: str) -> Iterator[tuple[Json, str]]:
+    """Each object of an optional array, with its place."""
+    for index, value in enumerate(optional(values, list, where)):
+        place = f"{where}[{index}]"
+        yield expect(plain(value), dict, place), place
+
+
+def quoted(value: object) -> str:
+    """A caller's value, fit for a one-line message."""
+    return repr(value)[:80]

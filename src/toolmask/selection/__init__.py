@@ -1,0 +1,1 @@
+"""Ranking and the shortlist. Knows no wire format."""

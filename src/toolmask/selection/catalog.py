@@ -1,0 +1,156 @@
+"""What is worked out once for a list of tools, and how a text matches them."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from toolmask.core.tool import Tool
+from toolmask.selection.bm25 import Bm25
+from toolmask.selection.encoder import Encoder, Floats, unit
+from toolmask.selection.text import PASSAGE_CHARS, passages, spaced, stems
+
+_CACHED_MESSAGES = 512
+_SCHEMA_DEPTH = 8
+_LOOKUP_VERBS = frozenset(
+    stems("check describe fetch find get list lookup query read retrieve search show view")
+)
+# Tools that run the agent's own loop. No request describes them, and any step may need them.
+_HOUSEKEEPING = re.compile(
+    r"(.* )?(think|(sequential ?)?thinking|calculate|calculator|finish|done|submit|terminate"
+    r"|final (answer|result|output|response)|structured output|attempt completion|task complete"
+    r"|ask (user|human|followup)( question)?|todo write|write todos|update plan"
+    r"|current (time|date|datetime))|(transfer|handoff|escalate) to .*"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Match:
+    """How one message matches every tool."""
+
+    scores: Floats
+    """Three rows: cosine with the description, cosine with the name, and BM25 scaled below 1."""
+    words: tuple[str, ...]
+    readable: bool
+
+
+class Catalog:
+    def __init__(self, tools: Sequence[Tool], encoder: Encoder) -> None:
+        self._encoder = encoder
+        self.size = len(tools)
+        self._rows = {tool.name: row for row, tool in enumerate(tools)}
+        names = [spaced(tool.name)[:PASSAGE_CHARS] for tool in tools]
+        described = [
+            [f"{name}: {passage}" for passage in passages(tool.description)]
+            for name, tool in zip(names, tools, strict=True)
+        ]
+        self._name_vectors = np.array([encoder.embed(name) for name in names])
+        self._passage_vectors = np.array([encoder.embed(t) for texts in described for t in texts])
+        self._first_passages = np.cumsum([0, *map(len, described[:-1])])
+        vectors = self._passage_vectors[self._first_passages]
+        # Centred, or boilerplate that all descriptions share would make all tools alike.
+        self._directions = unit(vectors - vectors.mean(axis=0))
+
+        self.name_words = [stems(name) for name in names]
+        self.words = Bm25(
+            [
+                2 * name + stems(" ".join([tool.description, *_schema_texts(tool.schema)]))
+                for name, tool in zip(self.name_words, tools, strict=True)
+            ]
+        )
+        self._suppliers = _Suppliers(tools, self.name_words)
+        self.always_shown = [
+            row
+            for row, (name, texts) in enumerate(zip(names, described, strict=True))
+            if _HOUSEKEEPING.fullmatch(name.lower()) or not _readable_tool(texts[0], encoder)
+        ]
+        self._match = lru_cache(maxsize=_CACHED_MESSAGES)(self._match_passages)
+
+    def rows(self, names: Iterable[str]) -> list[int]:
+        """Names that are not in the catalog are left out."""
+        return [self._rows[name] for name in names if name in self._rows]
+
+    def match(self, text: str) -> Match:
+        return self._match(passages(text))
+
+    def likeness(self, weights: Floats) -> Floats:
+        """Each tool's likeness to the other tools, summed with these weights."""
+        return self._directions @ (weights @ self._directions) - weights
+
+    def supply(self, weights: Floats) -> Floats:
+        """How much each tool looks up what the weighted tools require."""
+        return self._suppliers.scores(weights)
+
+    def _match_passages(self, texts: tuple[str, ...]) -> Match:
+        words = [stems(text) for text in texts]
+        scores = []
+        for text, its_words in zip(texts, words, strict=True):
+            vector = self._encoder.embed(text)
+            cosines = np.maximum.reduceat(self._passage_vectors @ vector, self._first_passages)
+            bm25 = self.words.scores(its_words)
+            scores.append([cosines, self._name_vectors @ vector, bm25 / (bm25.max() + 1)])
+        return Match(
+            scores=np.max(scores, axis=0),
+            words=tuple(word for its_words in words for word in its_words),
+            # Of a long text, the sentences at its ends count apart: the request stands there.
+            readable=all(map(self._encoder.can_read, {" ".join(texts), " ".join(texts[-2:])})),
+        )
+
+
+class _Suppliers:
+    """Links `search_orders` to every tool that requires an `order_id`, by the word they share."""
+
+    def __init__(self, tools: Sequence[Tool], name_words: Sequence[list[str]]) -> None:
+        self._size = len(tools)
+        is_lookup = np.array([not _LOOKUP_VERBS.isdisjoint(words) for words in name_words])
+        postings = Bm25(name_words).postings
+        word_ids = {word: i for i, word in enumerate(postings)}
+        self._words = len(word_ids)
+        needs = [
+            (row, word_ids[word])
+            for row, tool in enumerate(tools)
+            for word in dict.fromkeys(stems(" ".join(_strings(tool.schema.get("required")))))
+            if word in word_ids
+        ]
+        offers = [
+            (row, word_ids[word], score)
+            for word, (rows, scores) in postings.items()
+            for row, score in zip(rows, scores, strict=True)
+            if is_lookup[row]
+        ]
+        self._needs = np.array(needs, [("row", int), ("word", int)])
+        self._offers = np.array(offers, [("row", int), ("word", int), ("score", float)])
+
+    def scores(self, weights: Floats) -> Floats:
+        demand = np.bincount(self._needs["word"], weights[self._needs["row"]], self._words)
+        met = demand[self._offers["word"]] * self._offers["score"]
+        return np.bincount(self._offers["row"], met, self._size).astype(np.float32)
+
+
+def _readable_tool(text: str, encoder: Encoder) -> bool:
+    # English jargon can fail the test too, but it is matched well by its words.
+    return text.isascii() or encoder.can_read(text)
+
+
+def _schema_texts(schema: object, depth: int = _SCHEMA_DEPTH) -> Iterator[str]:
+    """Parameter names, descriptions and enum values."""
+    if not isinstance(schema, dict) or depth == 0:
+        return
+    yield from _strings([schema.get("description")])
+    yield from _strings(schema.get("enum"))
+    children = [schema.get("items")]
+    for key in ("properties", "$defs"):
+        if isinstance(named := schema.get(key), dict):
+            yield from named
+            children += named.values()
+    for key in ("anyOf", "oneOf", "allOf"):
+        if isinstance(branches := schema.get(key), list):
+            children += branches
+    for child in children:
+        yield from _schema_texts(child, depth - 1)
+
+
+def _strings(values: object) -> list[str]:
+    return [v for v in values if isinstance(v, str)] if isinstance(values, list) else []

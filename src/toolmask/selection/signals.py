@@ -1,0 +1,97 @@
+"""The signals that any tool has, so that it can be ranked from its first day."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolmask.core.conversation import Conversation
+from toolmask.selection.catalog import Catalog, Match
+from toolmask.selection.encoder import Floats
+
+SIGNALS = (
+    *(
+        f"{text}_{measure}"
+        for text in ("request", "reply", "context")
+        for measure in ("description", "name", "words")
+    ),
+    "unmet_words",
+    "last_call",
+    "called_this_turn",
+    "called_earlier",
+    "like_last_call",
+    "like_topic",
+    "supplies_topic",
+)
+
+_RECENT_MESSAGES = 16
+_RECENT_REQUESTS = 3
+_CONTEXT_DECAY = 0.9
+_TOPIC_DECAY = 0.75
+# A rough ranking of one message, which only says what the conversation is about.
+_TOPIC_WEIGHTS = np.array([5, 5, 4], np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class Signals:
+    values: Floats
+    """A row for each of SIGNALS, a column for each tool."""
+    readable: bool
+    """Whether the encoder can read the user's recent messages."""
+    familiarity: float
+    """The best cosine of any recent message with any description."""
+
+
+def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
+    request = catalog.match(conversation.request)
+    spoken = [m for m in conversation.messages if m.role in ("user", "assistant") and m.text]
+    recent = [(m.role, catalog.match(m.text)) for m in reversed(spoken[-_RECENT_MESSAGES:])]
+    nothing = np.zeros_like(request.scores)
+    reply = next((match.scores for role, match in recent if role == "assistant"), nothing)
+
+    # The request stays fresh however much the agent has said since.
+    ages = np.array([1, *range(len(recent))], np.float32)
+    scores = np.array([request.scores, *(match.scores for _, match in recent)])
+    context = (scores * _CONTEXT_DECAY ** ages[:, None, None]).max(axis=0)
+    topic = _TOPIC_DECAY**ages @ softmax(_TOPIC_WEIGHTS @ scores)
+    topic /= topic.sum()
+
+    turn, earlier = catalog.rows(conversation.turn_calls), catalog.rows(conversation.earlier_calls)
+    last_call = _marked((earlier + turn)[-1:], catalog)
+    values = np.vstack(
+        [
+            request.scores,
+            reply,
+            context,
+            _unmet_words(request, turn, catalog),
+            last_call,
+            _marked(turn, catalog),
+            _marked(earlier, catalog),
+            catalog.likeness(last_call),
+            catalog.likeness(topic),
+            np.sqrt(catalog.supply(topic)),
+        ]
+    )
+    requests = [match for role, match in recent if role == "user"][:_RECENT_REQUESTS]
+    return Signals(
+        values=values,
+        readable=bool(conversation.request) and all(match.readable for match in requests),
+        familiarity=float(context[0].max()),
+    )
+
+
+def softmax(scores: Floats) -> Floats:
+    powers: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
+    powers /= powers.sum(axis=-1, keepdims=True)
+    return powers
+
+
+def _marked(rows: list[int], catalog: Catalog) -> Floats:
+    marks = np.zeros(catalog.size, np.float32)
+    marks[rows] = 1
+    return marks
+
+
+def _unmet_words(request: Match, turn: list[int], catalog: Catalog) -> Floats:
+    """BM25 of the part of the request that this turn's calls have not dealt with."""
+    met = {word for row in turn for word in catalog.name_words[row]}
+    return np.log1p(catalog.words.scores(word for word in request.words if word not in met))

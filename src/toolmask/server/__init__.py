@@ -1,0 +1,1 @@
+"""The ASGI app that serves every tier."""

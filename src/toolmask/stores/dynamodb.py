@@ -1,0 +1,85 @@
+"""Steps in a DynamoDB table. docs/gateway.md gives the item format."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError
+
+from toolmask.core.errors import SetupError
+from toolmask.core.json_data import Json
+from toolmask.core.store import RECENT_STEPS, Step
+
+FORMAT_VERSION = 1
+# The answer waits for the write, so a slow table is given up on.
+_CONFIG = Config(
+    connect_timeout=1,
+    read_timeout=1,
+    max_pool_connections=64,
+    retries={"mode": "standard", "total_max_attempts": 1},
+)
+
+
+class DynamoDbStore:
+    def __init__(
+        self, table: str, ttl_seconds: int, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._table = table
+        self._ttl_seconds = ttl_seconds
+        self._clock = clock
+        try:
+            session = boto3.Session()
+            if session.get_credentials() is None:
+                raise SetupError(f"no AWS credentials for the table {table}; set AWS_PROFILE")
+            self._client = session.client("dynamodb", config=_CONFIG)
+        except BotoCoreError as error:
+            raise SetupError(f"cannot use the DynamoDB table {table}: {error}") from error
+
+    def add(self, key: str, step: Step) -> None:
+        now = int(self._clock())
+        item = {
+            "id": {"S": key},
+            "step": {"N": str(step.position)},
+            "format": {"N": str(FORMAT_VERSION)},
+            "turn": {"S": step.turn},
+            "calls": _names(step.calls),
+            "shown": _names(step.shown),
+            "artifact": {"S": step.artifact},
+            "expires_at": {"N": str(now + self._ttl_seconds)},
+        }
+        with suppress(self._client.exceptions.ConditionalCheckFailedException):
+            self._client.put_item(
+                TableName=self._table,
+                Item=item,
+                ConditionExpression="attribute_not_exists(id) OR expires_at <= :now",
+                ExpressionAttributeValues={":now": {"N": str(now)}},
+            )
+
+    def steps(self, key: str) -> list[Step]:
+        items = self._client.query(
+            TableName=self._table,
+            KeyConditionExpression="id = :id",
+            ExpressionAttributeValues={":id": {"S": key}},
+            ScanIndexForward=False,
+            Limit=RECENT_STEPS,
+            ConsistentRead=True,
+        )["Items"]
+        # DynamoDB goes on returning an expired item for up to a few days.
+        now = self._clock()
+        return [_step(item) for item in reversed(items) if int(item["expires_at"]["N"]) > now]
+
+
+def _names(names: Iterable[str]) -> Json:
+    return {"L": [{"S": name} for name in names]}
+
+
+def _step(item: Json) -> Step:
+    return Step(
+        position=int(item["step"]["N"]),
+        turn=item["turn"]["S"],
+        calls=tuple(name["S"] for name in item["calls"]["L"]),
+        shown=tuple(name["S"] for name in item["shown"]["L"]),
+        artifact=item["artifact"]["S"],
+    )

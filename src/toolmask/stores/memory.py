@@ -1,0 +1,42 @@
+"""Steps in this process's memory."""
+
+import threading
+import time
+from collections.abc import Callable
+
+from cachetools import LRUCache
+
+from toolmask.core.store import RECENT_STEPS, Step
+
+_MAX_NAMES = 2_000_000  # Tens of megabytes.
+_STEP_OVERHEAD_IN_NAMES = 50
+
+_Expiring = list[tuple[float, Step]]
+
+
+class MemoryStore:
+    def __init__(self, ttl_seconds: int, clock: Callable[[], float] = time.time) -> None:
+        self._ttl_seconds = ttl_seconds
+        self._clock = clock
+        self._sessions: LRUCache[str, _Expiring] = LRUCache(_MAX_NAMES, _size)
+        self._lock = threading.Lock()
+
+    def add(self, key: str, step: Step) -> None:
+        with self._lock:
+            live = self._live(key)
+            if all(other.position != step.position for _, other in live):
+                live.append((self._clock() + self._ttl_seconds, step))
+                live.sort(key=lambda entry: entry[1].position)
+                self._sessions[key] = live[-RECENT_STEPS:]
+
+    def steps(self, key: str) -> list[Step]:
+        with self._lock:
+            return [step for _, step in self._live(key)]
+
+    def _live(self, key: str) -> _Expiring:
+        return [entry for entry in self._sessions.get(key, []) if entry[0] > self._clock()]
+
+
+def _size(entries: _Expiring) -> int:
+    names = sum(_STEP_OVERHEAD_IN_NAMES + len(step.shown) + len(step.calls) for _, step in entries)
+    return min(names, _MAX_NAMES)

@@ -1,0 +1,1 @@
+"""Fitting the ranker. Needs the `train` extra."""
