@@ -1,0 +1,80 @@
+"""The Regional REST API in front of the function."""
+
+import json
+
+from aws_cdk import Aws, Duration
+from aws_cdk import aws_apigateway as apigateway
+from aws_cdk import aws_lambda as lambda_
+from constructs import Construct
+
+from infra.config import Config
+from infra.keys import Keys
+from infra.waivers import waive
+
+_NO_KEY = "missing or wrong key; send 'Authorization: Bearer KEY'"
+_ACCOUNT_LOG_ROLE = (
+    "It needs the account's one API Gateway log role, which a stack should not take over. "
+    "The function logs each request."
+)
+
+
+class Api(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        name: str,
+        *,
+        config: Config,
+        function: lambda_.IFunction,
+        timeout: Duration,
+        keys: Keys,
+    ) -> None:
+        super().__init__(scope, name)
+        rate, burst = config.tier.requests_per_second, config.tier.burst
+        self.rest_api = api = apigateway.RestApi(
+            self,
+            "RestApi",
+            rest_api_name=Aws.STACK_NAME,
+            endpoint_types=[apigateway.EndpointType.REGIONAL],
+            api_key_source_type=apigateway.ApiKeySourceType.AUTHORIZER,
+            cloud_watch_role=False,
+            deploy_options=apigateway.StageOptions(
+                stage_name=config.stage, throttling_rate_limit=rate, throttling_burst_limit=burst
+            ),
+        )
+        api.node.try_remove_child("Endpoint")  # The stack gives the URL under a stable name.
+        modes = apigateway.ResponseTransferMode
+        integration = apigateway.LambdaIntegration(
+            function,
+            allow_test_invoke=False,
+            timeout=timeout,
+            response_transfer_mode=modes.STREAM if config.streaming else modes.BUFFERED,
+        )
+        method = api.root.add_resource("{proxy+}").add_method(
+            "ANY",
+            integration,
+            authorizer=keys.authorizer,
+            # This only meters: the authorizer has checked the key. ministack would look for
+            # an x-api-key header in place of the authorizer's answer.
+            api_key_required=not config.emulator,
+        )
+        plan = api.add_usage_plan(
+            "DefaultPlan",
+            throttle=apigateway.ThrottleSettings(rate_limit=rate, burst_limit=burst),
+            api_stages=[apigateway.UsagePlanPerApiStage(api=api, stage=api.deployment_stage)],
+        )
+        plan.add_api_key(apigateway.ApiKey(self, "DefaultUsage", value=keys.usage_identifier))
+        # boto3 reads the first field and OpenAI's SDKs the second.
+        body = {"message": _NO_KEY, "error": {"message": _NO_KEY, "type": "authentication_error"}}
+        api.add_gateway_response(
+            "Unauthorized",
+            type=apigateway.ResponseType.UNAUTHORIZED,
+            templates={"application/json": json.dumps(body)},
+        )
+
+        waive(api, "APIG2", "The function validates each body, and names the fault to the client.")
+        waive(method, "COG4", "Stock SDKs send a bearer key, which a Lambda authorizer checks.")
+        stage = api.deployment_stage
+        waive(stage, "APIG1", _ACCOUNT_LOG_ROLE)
+        waive(stage, "APIG6", _ACCOUNT_LOG_ROLE)
+        waive(stage, "APIG3", "Every route needs a key and is throttled; WAF rules block prompts.")

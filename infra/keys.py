@@ -1,0 +1,51 @@
+"""The callers' key, and the authorizer that checks it."""
+
+from aws_cdk import Aws, Duration, Fn
+from aws_cdk import aws_apigateway as apigateway
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_secretsmanager as secretsmanager
+from constructs import Construct
+
+from infra.functions import python_function
+from infra.waivers import waive
+from layers.build import ROOT
+
+
+class Keys(Construct):
+    def __init__(self, scope: Construct, name: str) -> None:
+        super().__init__(scope, name)
+        self.secret = secretsmanager.Secret(
+            self,
+            "Secret",
+            description="The key that callers of the toolmask gateway send",
+            generate_secret_string=secretsmanager.SecretStringGenerator(
+                exclude_punctuation=True, password_length=48
+            ),
+        )
+        waive(self.secret, "SMG4", "Callers hold this key; rotating it unasked would stop them.")
+        # Names the key to its usage plan. It admits no one: API Gateway takes it from the
+        # authorizer alone. Made from the stack's UUID, since it must be unique in the account.
+        stack_uuid = Fn.select(2, Fn.split("/", Aws.STACK_ID))
+        self.usage_identifier = "default" + Fn.join("", Fn.split("-", stack_uuid))
+        function = python_function(
+            self,
+            description="toolmask key check",
+            code=lambda_.Code.from_asset(str(ROOT / "lambdas/authorizer"), exclude=["__pycache__"]),
+            handler="authorizer.handler",
+            architecture=lambda_.Architecture.ARM_64,
+            memory_size=512,
+            timeout=Duration.seconds(10),
+            environment={
+                "KEY_SECRET_ARN": self.secret.secret_arn,
+                "USAGE_IDENTIFIER": self.usage_identifier,
+            },
+        )
+        function.add_to_role_policy(
+            iam.PolicyStatement(
+                actions=["secretsmanager:GetSecretValue"], resources=[self.secret.secret_arn]
+            )
+        )
+        self.authorizer = apigateway.TokenAuthorizer(
+            self, "Authorizer", handler=function, results_cache_ttl=Duration.minutes(1)
+        )

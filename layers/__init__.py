@@ -1,0 +1,1 @@
+"""Builds what Lambda runs, without Docker."""

@@ -1,0 +1,157 @@
+"""Builds the encoder layer and the function's code. `python -m layers.build` prints their size."""
+
+import hashlib
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolmask.core.errors import SetupError
+from toolmask.selection.encoder_files import BUNDLED_PACKAGE, locate_encoder
+
+ROOT = Path(__file__).resolve().parent.parent
+REQUIREMENTS = ROOT / "layers/requirements.txt"
+LAMBDA_PYTHON = "3.14"
+# Lambda allows 250 MB with all layers; the rest is room for the web adapter and an operator's own.
+MAX_MIB = 200
+
+_UNUSED = (
+    "bin",
+    ".lock",
+    "onnxruntime/capi/libonnxruntime.so*",  # The C API's copy: Python's module has its own.
+    "onnxruntime/backend",
+    "onnxruntime/datasets",
+    "onnxruntime/quantization",
+    "onnxruntime/tools",
+    "onnxruntime/transformers",
+    "numpy/f2py",
+    "numpy/_core/include",
+    "numpy/**/tests",
+    "**/*.pyi",
+    "**/*.a",
+)
+
+
+@dataclass(frozen=True)
+class Target:
+    platform: str | None
+    """As uv names it; None for this machine."""
+    python: str
+
+    @classmethod
+    def aws_lambda(cls, architecture: str = "arm64") -> "Target":
+        machine = {"arm64": "aarch64"}.get(architecture, architecture)
+        return cls(f"{machine}-manylinux_2_28", LAMBDA_PYTHON)
+
+    @classmethod
+    def this_machine(cls) -> "Target":
+        return cls(None, ".".join(platform.python_version_tuple()[:2]))
+
+
+@dataclass(frozen=True)
+class Bundle:
+    layer: Path
+    function: Path
+
+    @property
+    def mib(self) -> float:
+        files = (f for folder in (self.layer, self.function) for f in folder.rglob("*"))
+        return sum(file.stat().st_size for file in files if file.is_file()) / 2**20
+
+
+def build(target: Target, max_mib: float = MAX_MIB) -> Bundle:
+    """Each folder is named for its inputs, and is built only if it does not exist."""
+    interpreter = _find_python(target.python)
+    settings = f"{target} {interpreter is not None}"
+    code = [*(ROOT / "src/toolmask").rglob("*"), *(ROOT / "lambdas/gateway").rglob("*")]
+    pins = [REQUIREMENTS, ROOT / "src/toolmask/selection/encoder.json"]
+    bundle = Bundle(
+        layer=_built(f"layer-{_digest(settings, pins)}", interpreter, lambda d: _layer(d, target)),
+        function=_built(f"function-{_digest(settings, code)}", interpreter, _function),
+    )
+    if (size := bundle.mib) >= max_mib:
+        raise SetupError(f"function and layer are {size:.0f} MiB unzipped; the limit is {max_mib}")
+    return bundle
+
+
+def _layer(folder: Path, target: Target) -> None:
+    packages = folder / "python"
+    _run(
+        *("uv", "pip", "install", "--quiet", "--requirements", REQUIREMENTS, "--require-hashes"),
+        *("--no-deps", "--only-binary", ":all:", "--link-mode", "copy", "--target", packages),
+        *("--python", sys.executable, "--python-version", target.python),
+        *(("--python-platform", target.platform) if target.platform else ()),
+    )
+    for path in [path for pattern in _UNUSED for path in packages.glob(pattern)]:
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
+    encoder, bundled = locate_encoder(), packages / BUNDLED_PACKAGE
+    bundled.mkdir()
+    (bundled / "__init__.py").touch()
+    for file in (encoder.model, encoder.tokenizer):
+        shutil.copyfile(file, bundled / file.name)
+
+
+def _function(folder: Path) -> None:
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "lambdas/gateway", folder, ignore=ignore, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "src/toolmask", folder / "toolmask", ignore=ignore)
+    (folder / "run.sh").chmod(0o755)
+
+
+def _built(name: str, interpreter: str | None, fill: Callable[[Path], None]) -> Path:
+    folder = ROOT / "build/lambda" / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            partial = Path(scratch, name)
+            partial.mkdir()
+            fill(partial)
+            if interpreter:  # Lambda's disk is read-only, so it would compile at every cold start.
+                mode = "--invalidation-mode=unchecked-hash"
+                _run(interpreter, "-m", "compileall", "-q", mode, "-s", partial, partial)
+            # Lambda runs the code as another user, whatever the builder's umask was.
+            for path in partial.rglob("*"):
+                path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
+            partial.rename(folder)
+    return folder
+
+
+def _find_python(version: str) -> str | None:
+    found = subprocess.run(
+        ["uv", "python", "find", "--no-project", f"cpython@{version}"],
+        capture_output=True,
+        text=True,
+    )
+    if found.returncode == 0:
+        return found.stdout.strip()
+    print(
+        f"No Python {version} here, so the bundle gets no bytecode and starts more slowly. "
+        f"To get it: uv python install {version}",
+        file=sys.stderr,
+    )
+    return None
+
+
+def _digest(settings: str, paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for path in sorted([Path(__file__).resolve(), *paths]):
+        if path.is_file() and "__pycache__" not in path.parts:
+            digest.update(bytes(path.relative_to(ROOT)) + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _run(*command: str | Path) -> None:
+    if subprocess.run(command).returncode != 0:
+        raise SetupError(f"the layer's build failed in {command[0]}; its message is above")
+
+
+if __name__ == "__main__":
+    built = build(Target.aws_lambda())
+    print(f"{built.layer}\n{built.function}\n{built.mib:.1f} MiB unzipped, of {MAX_MIB} allowed")
