@@ -21,7 +21,9 @@ class GatewayStack(cdk.Stack):
             env=cdk.Environment(region=config.region),
         )
         # An emulator runs functions on its own interpreter, whatever the template says.
-        target = Target.this_machine() if config.emulator else Target.aws_lambda(config.architecture)
+        target = (
+            Target.this_machine() if config.emulator else Target.aws_lambda(config.architecture)
+        )
         storage = Storage(self, "Storage")
         table = storage.sessions
         compute = Compute(
@@ -40,7 +42,9 @@ class GatewayStack(cdk.Stack):
             self, "Api", config=config, function=function, timeout=compute.timeout, keys=keys
         ).rest_api
 
-        url = f"https://{api.rest_api_id}.execute-api.{self.region}.{self.url_suffix}/{config.stage}"
+        url = (
+            f"https://{api.rest_api_id}.execute-api.{self.region}.{self.url_suffix}/{config.stage}"
+        )
         outputs = {
             "Url": url,
             "OpenAIBaseUrl": f"{url}/v1",

@@ -18,10 +18,13 @@ def toolmask() -> None:
 
 def main() -> None:
     logging.basicConfig(format="%(name)s: %(message)s")
-    # Its notices of each retry would bury the one line that says why a download failed.
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)
     try:
-        toolmask(prog_name="toolmask")
+        sys.exit(toolmask(prog_name="toolmask", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        sys.exit(error.format_message())
+    except click.ClickException as error:
+        sys.exit(f"Error: {error.format_message()}")
     except ToolmaskError as error:
-        click.echo(f"Error: {error}", err=True)
-        sys.exit(1)
+        sys.exit(f"Error: {error}")
+    except click.Abort:
+        sys.exit(130)

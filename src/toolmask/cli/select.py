@@ -16,7 +16,7 @@ from toolmask.selector import Selector
 
 _WHY_ALL = {
     Reason.SMALL_CATALOG: "an untrained selector passes a small catalog whole",
-    Reason.UNFAMILIAR_REQUEST: "no tool resembles the request",
+    Reason.UNFAMILIAR_REQUEST: "too few tools stand out",
     Reason.UNREADABLE_TEXT: "the encoder reads English text only",
 }
 

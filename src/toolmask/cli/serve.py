@@ -54,17 +54,22 @@ def serve(**options: Any) -> None:
     import uvicorn
 
     host = options["host"]
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server((host, options["port"]), family=family)
-    except OSError as error:
-        raise SetupError(f"cannot listen on {host}:{options['port']}: {error.strerror}") from error
-    # Accepted sockets inherit this. Without it each answer waits 40 ms for an acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener = listen(host, options["port"])
     address = f"[{host}]" if ":" in host else host
     url = f"http://{address}:{listener.getsockname()[1]}"
     click.echo(f"Listening on {url} with the {options['policy']} policy", err=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    # Accepted sockets inherit this. Without it each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def app_from_environment() -> "Starlette":

@@ -52,10 +52,14 @@ def _find(name: str, folder: Path) -> Path:
 
 def _download(name: str) -> Path:
     # Imported here because deployments bundle the files and leave this package out.
-    from huggingface_hub import hf_hub_download
+    import huggingface_hub as hub
 
+    file = {"repo_id": PIN["repository"], "filename": name, "revision": PIN["revision"]}
     try:
-        return Path(hf_hub_download(PIN["repository"], name, revision=PIN["revision"]))
+        if not isinstance(hub.try_to_load_from_cache(**file), str):
+            # With no network this fails at once, where the download would retry for half a minute.
+            hub.get_hf_file_metadata(hub.hf_hub_url(**file))
+        return Path(hub.hf_hub_download(**file))
     except Exception as error:  # The hub raises its own, its HTTP client's and the OS's errors.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise SetupError(

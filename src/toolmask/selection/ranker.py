@@ -21,9 +21,9 @@ DEFAULT_WEIGHTS: dict[str, float] = json.loads(
 
 # Chosen on the train splits, each left out of the fit in turn (docs/benchmarks.md).
 _SMALL_CATALOG = 60
-_SHARE_OF_EVEN_ODDS = 0.125
+_SHARE_OF_EVEN_ODDS = 0.2
 _FEWEST_SHOWN, _BEST_SHARE, _MOST_BY_RANK = 24, 0.25, 64
-_FAMILIAR_COSINE = 0.2
+_UNSURE_SHARE = 0.6
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 
 
@@ -45,10 +45,10 @@ def rank(conversation: Conversation, catalog: Catalog, weights: Mapping[str, flo
         return Ranking.show_all(probabilities, Reason.SMALL_CATALOG)
     if not signals.readable:
         return Ranking.show_all(probabilities, Reason.UNREADABLE_TEXT)
-    if signals.familiarity < _FAMILIAR_COSINE:
+    shown = probabilities >= _SHARE_OF_EVEN_ODDS / catalog.size
+    if shown.mean() > _UNSURE_SHARE:  # Little to save, and little reason to trust the order.
         return Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)
 
-    shown = probabilities >= _SHARE_OF_EVEN_ODDS / catalog.size
     # Descriptions miss the look-up that a request never mentions, however sure the ranking is.
     best = min(max(int(catalog.size * _BEST_SHARE), _FEWEST_SHOWN), _MOST_BY_RANK)
     shown[np.argsort(-probabilities, kind="stable")[:best]] = True

@@ -37,8 +37,6 @@ class Signals:
     """A row for each of SIGNALS, a column for each tool."""
     readable: bool
     """Whether the encoder can read the user's recent messages."""
-    familiarity: float
-    """The best cosine of any recent message with any description."""
 
 
 def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
@@ -75,7 +73,6 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
     return Signals(
         values=values,
         readable=bool(conversation.request) and all(match.readable for match in requests),
-        familiarity=float(context[0].max()),
     )
 
 
