@@ -1,0 +1,55 @@
+"""A running gateway, and the real clients pointed at it."""
+
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import boto3
+import httpx2
+import openai
+import uvicorn
+from botocore import UNSIGNED
+from botocore.config import Config
+
+from toolmask.cli.serve import listen, serve
+from toolmask.server.settings import Settings, build_app
+
+
+@dataclass
+class Clients:
+    url: str
+
+    def openai(self, key="unused"):
+        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+
+    def boto3(self, key=None):
+        """boto3 sends a bearer key over HTTPS only, so on loopback a hook adds the header."""
+        config = Config(retries={"total_max_attempts": 1}, signature_version=key and UNSIGNED)
+        client = boto3.client("bedrock-runtime", endpoint_url=self.url, config=config)
+        if key:
+            client.meta.events.register(
+                "before-send", lambda request, **_: request.headers.update(bearer(key))
+            )
+        return client
+
+    def post(self, path, body=None, **options):
+        return httpx2.post(self.url + path, json=body, timeout=120, **options)
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+@contextmanager
+def running(*arguments):
+    app = build_app(Settings(**serve.make_context("serve", list(arguments)).params))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
+    with listen("127.0.0.1", 0) as listener:
+        clients = Clients(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield clients
+        finally:
+            server.should_exit = True
+            thread.join(30)

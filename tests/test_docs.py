@@ -1,0 +1,55 @@
+"""The README's examples run, and the docs' links lead somewhere."""
+
+import re
+import shlex
+
+import pytest
+
+from tests.support.processes import ROOT, run
+from tests.support.samples import MODEL, TOOLS, user
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_first_command_prints_what_the_readme_shows():
+    printed = run(*shlex.split(blocks("README.md", "sh")[0])).stdout
+    shown, number = blocks("README.md", "text")[0], r"\d[\d,.]*"
+    assert re.sub(number, "", printed) == re.sub(number, "", shown)
+    ours, theirs = (
+        [float(n.replace(",", "")) for n in re.findall(number, text)] for text in (printed, shown)
+    )
+    assert ours == pytest.approx(theirs, rel=0.15)  # int8 arithmetic differs between processors.
+
+
+def test_the_python_examples_run(serve, bedrock, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (command,) = [block for block in blocks("README.md", "sh") if "toolmask serve" in block]
+    gateway = serve(*command.partition("toolmask serve")[2].split())
+    names = {}
+    for code in blocks("README.md", "python"):
+        exec(code.replace("http://127.0.0.1:8000", gateway.url), names)
+    assert names["selection"].ranking[0][0] == "track_shipment"
+    assert bedrock.last.tool_names == names["selection"].names
+    assert len(bedrock.last.tool_names) < len(TOOLS)
+
+
+def test_the_boto3_example_sends_its_key(serve):
+    key = "a-key-of-16-characters"
+    names = {"key": key, "url": serve("--keys", key).url}
+    exec(blocks("docs/gateway.md", "python")[0], names)
+    reply = names["client"].converse(modelId=MODEL, messages=[user([{"text": "Hello"}])])
+    assert reply["stopReason"] == "end_turn"
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

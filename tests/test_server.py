@@ -1,0 +1,143 @@
+"""Keys, limits and bad input at the HTTP edge."""
+
+import copy
+import json
+
+import httpx2
+import pytest
+from botocore.exceptions import ClientError
+
+from tests.support.gateway import bearer
+from tests.support.samples import (
+    CONVERSE_TOOLS,
+    MODEL,
+    TOOLS,
+    converse_exchange,
+    exchange,
+    function,
+    user,
+)
+from toolmask import SetupError
+from toolmask.server.access import Access
+
+KEY, OTHER_KEY = "first-key-of-16-chars", "other-key-of-16-chars"
+HELLO = {"model": MODEL, "messages": [user("Hello")]}
+ROUTES = ["/v1/select", "/v1/chat/completions", f"/model/{MODEL}/converse"]
+
+
+def test_health_names_the_artifact_and_needs_no_key(serve):
+    health = httpx2.get(f"{serve('--keys', KEY).url}/health").json()
+    assert health == {"status": "ready", "artifact": "untrained", "policy": "observe"}
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "gateway.example"])
+def test_any_address_but_loopback_needs_keys(host):
+    with pytest.raises(SetupError, match="without keys"):
+        Access([], host)
+    assert Access([KEY], host).admit({"authorization": f"Bearer {KEY}"}).key == KEY
+
+
+def test_only_the_keys_are_admitted(serve):
+    gateway = serve("--keys", f"{KEY},{OTHER_KEY}")
+    for headers, status in [({}, 401), (bearer(KEY[:-1]), 401), (bearer(OTHER_KEY), 200)]:
+        assert gateway.post("/v1/chat/completions", HELLO, headers=headers).status_code == status
+    with pytest.raises(ClientError, match=r"AccessDeniedException.*wrong key"):
+        gateway.boto3("wrong").converse(modelId=MODEL, messages=[user([{"text": "Hello"}])])
+
+
+@pytest.mark.parametrize(
+    ("options", "sent"),
+    [
+        ([], f"Bearer {KEY}"),
+        (["--keys", KEY], None),
+        (["--keys", KEY, "--upstream-key", "sk-1"], "Bearer sk-1"),
+    ],
+)
+def test_a_gateway_key_never_goes_upstream(serve, openai_server, options, sent):
+    serve("--upstream", openai_server.url, *options).openai(KEY).chat.completions.create(**HELLO)
+    assert openai_server.last.headers.get("authorization") == sent
+
+
+def test_an_aws_signature_never_goes_upstream(serve, openai_server):
+    client = serve("--upstream", openai_server.url).boto3()
+    client.converse(modelId=MODEL, messages=[user([{"text": "Hello"}])])
+    assert "authorization" not in openai_server.last.headers
+
+
+def test_a_web_page_cannot_use_a_keyless_server(serve):
+    gateway = serve()
+    for origin, status in [("https://localhost.example", 403), ("http://localhost:3000", 200)]:
+        response = gateway.post("/v1/chat/completions", HELLO, headers={"origin": origin})
+        assert response.status_code == status
+
+
+@pytest.mark.parametrize("path", ROUTES)
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b'{"messages": [', "not valid JSON"),
+        (b"\xff\xfe\xfd", "not valid JSON"),
+        (b'{"temperature": NaN}', "NaN is not a JSON value"),
+        (b"[]", "must be an object"),
+        (b"[" * 101 + b"]" * 101, "nested deeper"),
+        ({"messages": []}, "no messages"),
+        ({"messages": [{"role": "robot", "content": "Hello"}]}, "unknown role 'robot'"),
+        ({"tools": TOOLS[:1] * 2, "toolConfig": {"tools": TOOLS[:1] * 2}}, "duplicate tool name"),
+    ],
+    ids=["cut", "bytes", "nan", "array", "nesting", "no-messages", "role", "duplicate"],
+)
+def test_bad_input_is_a_400_that_names_the_cause(serve, bedrock, path, body, cause):
+    content = body if isinstance(body, bytes) else json.dumps(HELLO | {"tools": []} | body)
+    response = serve().post(path, content=content)
+    error = response.json() if path.startswith("/model/") else response.json()["error"]
+    assert (response.status_code, bedrock.requests) == (400, [])
+    assert cause in error["message"]
+
+
+def test_a_body_over_the_limit_is_a_413(serve):
+    response = serve().post("/v1/select", content=b" " * (32 * 2**20 + 1))
+    assert (response.status_code, "32 MiB" in response.text) == (413, True)
+
+
+def test_an_unknown_route_lists_the_known_ones(serve):
+    response = serve().post("/chat/completions", HELLO)
+    assert (response.status_code, "/v1/chat/completions" in response.text) == (404, True)
+
+
+def wrongly_typed(value):
+    """Copies of `value` with one part, at any depth, replaced by another kind of value."""
+    yield from (None, 7, "x", [], [7], {}, {"x": 7})
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for part in wrongly_typed(value[key]):
+                changed = copy.copy(value)
+                changed[key] = part
+                yield changed
+
+
+SCHEMA = {"anyOf": [{"properties": {"a": {}}, "required": ["a"]}, {"$ref": "#/x"}], "x": {}}
+IMAGE_URL = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+IMAGE = {"image": {"format": "png", "source": {"bytes": "iVBORw0KGgo="}}}
+
+
+def test_no_wrongly_typed_field_causes_a_500(serve, openai_server):
+    chat = HELLO | {
+        "messages": [user([{"type": "text", "text": "Hello"}, IMAGE_URL]), *exchange("a")],
+        "tools": [function("a", parameters=SCHEMA)],
+        "tool_choice": function("a"),
+        "stop": "x",
+    }
+    tool = {"toolSpec": CONVERSE_TOOLS[0]["toolSpec"] | {"inputSchema": {"json": {}}}}
+    converse = {
+        "system": [{"text": "Be brief."}],
+        "messages": [user([{"text": "Hello"}, IMAGE]), *converse_exchange("a")],
+        "toolConfig": {"tools": [tool], "toolChoice": {"tool": {"name": "a"}}},
+        "inferenceConfig": {"maxTokens": 5},
+    }
+    select = {"messages": "Hello", "tools": [function("a")], "session_id": "s", "calls": ["a"]}
+    urls = [serve().url, serve().url, serve("--upstream", openai_server.url).url]
+    with httpx2.Client() as http:
+        for url, path, valid in zip(urls, ROUTES, [select, chat, converse], strict=True):
+            assert http.post(url + path, json=valid).status_code == 200
+            for body in wrongly_typed(valid):
+                assert http.post(url + path, json=body).status_code in (200, 400), body

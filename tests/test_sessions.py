@@ -1,0 +1,124 @@
+"""The stores, what the gateway writes to them, and thin clients."""
+
+import uuid
+from dataclasses import replace
+
+import boto3
+import pytest
+
+from tests.support.gateway import bearer
+from tests.support.samples import MODEL, REFUND, TOOLS, exchange, user
+from tests.support.standins import CLOSING_TEXT
+from toolmask.core.store import RECENT_STEPS, Step
+from toolmask.stores.dynamodb import DynamoDbStore
+from toolmask.stores.memory import MemoryStore
+
+STEP = Step(position=1, turn="t", calls=("b",), shown=("a", "b"), artifact="untrained")
+
+
+class Clock:
+    now = 4_000_000_000
+
+    def __call__(self):
+        return self.now
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def table(ministack, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
+    keys = [("id", "HASH", "S"), ("step", "RANGE", "N")]
+    return boto3.resource("dynamodb", endpoint_url=ministack).create_table(
+        TableName=uuid.uuid4().hex,
+        KeySchema=[{"AttributeName": name, "KeyType": role} for name, role, _ in keys],
+        AttributeDefinitions=[{"AttributeName": name, "AttributeType": t} for name, _, t in keys],
+        BillingMode="PAY_PER_REQUEST",
+    )
+
+
+@pytest.fixture(params=["memory", "dynamodb"])
+def store(request, clock):
+    if request.param == "memory":
+        return MemoryStore(60, clock)
+    return DynamoDbStore(request.getfixturevalue("table").name, 60, clock)
+
+
+def test_a_step_is_written_once_until_it_expires(store, clock):
+    other = replace(STEP, calls=())
+    store.add("key", STEP)
+    store.add("key", other)
+    assert (store.steps("key"), store.steps("another")) == ([STEP], [])
+    clock.now += 60
+    assert store.steps("key") == []
+    store.add("key", other)
+    assert store.steps("key") == [other]
+
+
+def test_the_latest_steps_come_back_in_order(store):
+    for position in reversed(range(RECENT_STEPS + 2)):
+        store.add("key", replace(STEP, position=position))
+    assert [step.position for step in store.steps("key")] == list(range(2, RECENT_STEPS + 2))
+
+
+def test_an_item_of_format_1_opens(table, clock):
+    item = {"id": "key", "step": 1, "format": 1, "turn": "t", "calls": ["b"], "shown": ["a", "b"]}
+    table.put_item(Item=item | {"artifact": "untrained", "expires_at": clock.now + 1})
+    assert DynamoDbStore(table.name, 60, clock).steps("key") == [STEP]
+
+
+def test_a_retry_is_one_step_but_a_fork_or_another_caller_is_a_new_one(serve, table):
+    gateway = serve("--table", table.name)
+    for key, text in [("a", REFUND), ("a", REFUND), ("b", REFUND), ("a", f"{REFUND} today")]:
+        gateway.openai(key).chat.completions.create(model=MODEL, messages=[user(text)], tools=TOOLS)
+    assert table.scan()["Count"] == 3
+
+
+def test_a_session_stores_no_text(serve, table):
+    body = {"session_id": "secret", "messages": "secret", "calls": ["secret", "get_order"]}
+    serve("--table", table.name).post("/v1/select", body | {"tools": TOOLS})
+    (item,) = table.scan()["Items"]
+    assert item["calls"] == ["get_order"]
+    assert "secret" not in str(item)
+
+
+@pytest.fixture
+def select(serve):
+    gateway = serve()
+
+    def post(messages, key="a", **fields):
+        body = {"messages": messages, "tools": TOOLS} | fields
+        return gateway.post("/v1/select", body, headers=bearer(key)).json()
+
+    return post
+
+
+def test_select_answers_like_the_library_under_any_policy(select, selector):
+    expected = selector.select(REFUND, TOOLS)
+    ranking = [list(pair) for pair in expected.ranking]
+    assert select(REFUND) == {"tools": expected.tools, "ranking": ranking, "reason": "shortlist"}
+
+
+def test_a_thin_client_gets_what_the_whole_history_would_give(select):
+    history = [user(REFUND), *exchange("search_orders"), *exchange("create_refund")]
+    select(REFUND, session_id="s")
+    select(REFUND, session_id="s", calls=["search_orders"])
+    assert select([user(REFUND), *exchange("create_refund")], session_id="s") == select(history)
+    earlier_calls = history[1:]
+    assert select(CLOSING_TEXT, session_id="s") == select([*earlier_calls, user(CLOSING_TEXT)])
+
+
+def test_sessions_are_kept_apart_by_id_and_by_caller(select):
+    with_call = select(REFUND, session_id="s", calls=["search_orders"])
+    fresh = select(REFUND)
+    assert select(REFUND, session_id="t") == select(REFUND, "b", session_id="s") == fresh
+    assert select(REFUND, session_id="s") == with_call != fresh
+
+
+def test_a_lost_session_shows_every_tool(serve):
+    body = {"messages": REFUND, "tools": TOOLS, "session_id": "s"}
+    answer = serve("--table", "unreachable").post("/v1/select", body).json()
+    assert (answer["tools"], answer["reason"]) == (TOOLS, "session lost")
