@@ -1,42 +1,39 @@
-"""The public data sets, and the repository's own example, as steps."""
+"""The public data sets, and the repository's own examples."""
 
-import gzip
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
-from toolmask.core.conversation import Conversation, Message
+import click
+
 from toolmask.core.json_data import Json
-from toolmask.formats.messages import read_conversation
+from toolmask.core.logged import Logged
+from toolmask.logs.reader import read_logs
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+ROOT = Path(__file__).parent.parent
+data_argument = click.argument(
+    "data", type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 
 
 @dataclass(frozen=True)
 class DataSet:
     tools: list[Json]
-    conversations: list[Conversation]
+    logs: list[Logged]
 
 
 def load(folder: Path, split: str) -> DataSet:
-    return _data_set(folder, gzip.decompress((folder / f"{split}.jsonl.gz").read_bytes()))
+    return _data_set(folder / f"{split}.jsonl.gz")
 
 
-def load_example() -> DataSet:
-    return _data_set(EXAMPLES, (EXAMPLES / "conversations.jsonl").read_bytes())
+def load_example(name: str = "conversations") -> DataSet:
+    return _data_set(ROOT / f"examples/{name}.jsonl")
 
 
-def _data_set(folder: Path, lines: bytes) -> DataSet:
-    return DataSet(
-        json.loads((folder / "tools.json").read_bytes()),
-        [read_conversation(json.loads(line)["messages"]) for line in lines.splitlines()],
-    )
+def _data_set(log: Path) -> DataSet:
+    def fail(problem: str) -> NoReturn:
+        raise click.ClickException(problem)
 
-
-def steps(conversation: Conversation) -> Iterator[tuple[Conversation, str]]:
-    """Each call, with all that the gateway would have seen before it."""
-    messages: tuple[Message, ...] = conversation.messages
-    for position, message in enumerate(messages):
-        for name in message.calls:
-            yield Conversation(messages[:position]), name
+    tools = json.loads((log.parent / "tools.json").read_bytes())
+    return DataSet(tools, read_logs([str(log)], fail).conversations)

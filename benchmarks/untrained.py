@@ -1,70 +1,49 @@
 """Recall and tokens of the untrained selector, with each set in the fit and left out of it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
-import numpy as np
 
-from benchmarks.data import DataSet, load, load_example, steps
+from benchmarks.data import DataSet, data_argument, load, load_example
 from benchmarks.default_weights import IMPORTANCE, training_examples
-from toolmask import Reason, Selector
+from benchmarks.scoring import choosing_with, print_table, score
+from toolmask import Selector
 from toolmask.training.shared_weights import fit_shared_weights
 
-HEADER = (
-    "| Set | Tools | Steps | Weights | Recall (95% interval) | Tool tokens | Tools shown "
-    "| Top 1 | Top 5 | Shown whole |\n" + "|---" * 10 + "|"
-)
+COLUMNS = ("Tools", "Steps", "Recall", "Tool tokens", "Top-1", "Top-5", "Shown whole")
 
 
-def measure(selector: Selector, data: DataSet) -> Iterator[list[float]]:
-    """Per conversation, the sums of: steps, hits, token share, tools, top 1, top 5, fallbacks."""
-    for conversation in data.conversations:
-        rows = []
-        for before, called in steps(conversation):
-            chosen = selector.select(before, data.tools)
-            if chosen.reason is Reason.SELECTOR_FAILED:
-                raise RuntimeError("the selector failed")
-            best = [name for name, _ in chosen.ranking[:5]]
-            share = chosen.tokens_shown / chosen.tokens_offered
-            whole = chosen.reason is not Reason.SHORTLIST
-            hit, shown = called in chosen.names, len(chosen.names)
-            rows.append([1, hit, share, shown, called == best[0], called in best, whole])
-        if rows:
-            yield np.sum(rows, axis=0).tolist()
+def figures(selector: Selector, data: DataSet) -> list[object]:
+    s = score(choosing_with(selector, data), data)
+    return [
+        *(len(data.tools), f"{s.steps:,}", f"{s.recall:.3f}", f"{s.token_share:.1%}"),
+        *(f"{s.top_1.value:.3f}", f"{s.top_5.value:.3f}", f"{s.shown_whole:.1%}"),
+    ]
 
 
-def report(name: str, weights: str, selector: Selector, data: DataSet) -> None:
-    sums = np.array(list(measure(selector, data)))
-    count = sums[:, 0].sum()
-    _, recall, share, shown, top1, top5, whole = sums.sum(axis=0) / count
-    # Steps of one conversation go together, so conversations are what is resampled.
-    draws = sums[np.random.default_rng(0).integers(len(sums), size=(2000, len(sums)))].sum(axis=1)
-    low, high = np.quantile(draws[:, 1] / draws[:, 0], [0.025, 0.975])
-    click.echo(
-        f"| {name} | {len(data.tools)} | {count:,.0f} | {weights} "
-        f"| {recall:.3f} ({low:.3f}-{high:.3f}) | {share:.1%} | {shown:.0f} "
-        f"| {top1:.3f} | {top5:.3f} | {whole:.1%} |"
-    )
+def rows(data: Path, split: str) -> Iterator[list[object]]:
+    examples, shipped = training_examples(data), Selector()
+    for name in IMPORTANCE:
+        data_set = load(data / name, split)
+        yield [name, "shipped", *figures(shipped, data_set)]
+        weights = fit_shared_weights([examples[other] for other in examples if other != name])
+        refitted = Selector(artifact=replace(shipped.artifact, default_weights=weights))
+        yield [name, "set left out", *figures(refitted, data_set)]
+    never = "shipped; never in the fit"
+    if split == "test":
+        yield ["bfcl-pool", never, *figures(shipped, load(data / "bfcl-pool", split))]
+    yield ["example", never, *figures(shipped, load_example())]
 
 
 @click.command(help=__doc__)
-@click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@data_argument
 @click.option(
     "--split", type=click.Choice(["test", "train"]), default="test", help="Tune on train."
 )
 def main(data: Path, split: str) -> None:
-    examples = training_examples(data)
-    shipped = Selector()
-    click.echo(HEADER)
-    for name in IMPORTANCE:
-        data_set = load(data / name, split)
-        report(name, "shipped", shipped, data_set)
-        weights = fit_shared_weights([examples[other] for other in examples if other != name])
-        report(name, "set left out", Selector(weights=weights), data_set)
-    if split == "test":
-        report("bfcl-pool", "shipped; never in the fit", shipped, load(data / "bfcl-pool", split))
-    report("example", "shipped; never in the fit", shipped, load_example())
+    print_table(["Set", "Weights", *COLUMNS], rows(data, split))
 
 
 if __name__ == "__main__":

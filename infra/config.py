@@ -26,6 +26,8 @@ class Config:
     streaming: bool
     adapter_version: str
     emulator: bool
+    artifact: str | None
+    """A folder of the artifact bucket."""
 
 
 def read_config(context: Callable[[str], object], region: str | None) -> Config:
@@ -56,6 +58,8 @@ def read_config(context: Callable[[str], object], region: str | None) -> Config:
     model_id = r"[a-z0-9-]+(\.[a-z0-9:-]+)+", "ids such as us.anthropic.claude-haiku-5-5"
     stage = r"[a-z][a-z0-9]{0,19}", "up to 20 letters and digits"
     version = text("adapterVersion", "30")
+    folder = r"\w[\w.-]*(/\w[\w.-]*)*", "the name of a folder in the artifact bucket"
+    artifact = str(context("artifact") or "").rstrip("/")
     emulator = flag("emulator", "false")
     return Config(
         region=region,
@@ -67,4 +71,5 @@ def read_config(context: Callable[[str], object], region: str | None) -> Config:
         streaming=flag("streaming", "true") and not emulator,
         adapter_version=matching("adapterVersion", version, r"\d+", "a layer version number"),
         emulator=emulator,
+        artifact=matching("artifact", artifact, *folder) if artifact else None,
     )

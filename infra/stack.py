@@ -35,6 +35,8 @@ class GatewayStack(cdk.Stack):
                 actions=["dynamodb:PutItem", "dynamodb:Query"], resources=[table.table_arn]
             )
         )
+        if config.artifact:
+            storage.share_artifact(config.artifact, function)
         assert function.role is not None
         ModelAccess(self, "Models", models=config.models).policy.attach_to_role(function.role)
         keys = Keys(self, "Keys")

@@ -1,7 +1,9 @@
 """The artifact bucket and the session table."""
 
-from aws_cdk import RemovalPolicy
+from aws_cdk import RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_s3 as s3
 from constructs import Construct
 
@@ -32,4 +34,19 @@ class Storage(Construct):
                 point_in_time_recovery_enabled=True
             ),
             removal_policy=RemovalPolicy.DESTROY,  # Every item expires within a day anyway.
+        )
+
+    def share_artifact(self, folder: str, function: lambda_.Function) -> None:
+        """Has the function load the artifact in this folder of the bucket."""
+        function.add_environment("TOOLMASK_ARTIFACT", self.artifacts.s3_url_for_object(folder))
+        files = self.artifacts.arn_for_objects(f"{folder}/*")
+        function.add_to_role_policy(
+            iam.PolicyStatement(actions=["s3:GetObject"], resources=[files])
+        )
+        bucket = Stack.of(self).resolve(self.artifacts.bucket_arn)["Fn::GetAtt"][0]
+        assert function.role is not None
+        waive(
+            function.role.node.find_child("DefaultPolicy"),
+            f"IAM5[Resource::<{bucket}.Arn>/{folder}/*]",
+            "The files of one artifact, whose names are their checksums.",
         )

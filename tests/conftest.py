@@ -1,17 +1,22 @@
 import os
 import sys
 import tempfile
+import uuid
 from contextlib import ExitStack
+from functools import cache
 
+import boto3
 import pytest
 from hypothesis import settings
 
-from tests.support.environment import isolate
+from tests.support.environment import isolate, pointed_at
 
 isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 
 from tests.support.emulator import run_ministack  # noqa: E402
 from tests.support.gateway import running  # noqa: E402
+from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
+from tests.support.samples import TOOLS_FILE  # noqa: E402
 from tests.support.standins import BedrockStandIn, OpenAIStandIn  # noqa: E402
 from toolmask import Selector  # noqa: E402
 from toolmask.selection.encoder_files import locate_encoder  # noqa: E402
@@ -52,8 +57,12 @@ def openai_server():
 
 @pytest.fixture
 def serve(selector, bedrock, monkeypatch):
-    """Starts the app of `toolmask serve ARGUMENTS` on loopback, with one selector for all."""
-    monkeypatch.setattr("toolmask.server.settings.Selector", lambda **_: selector)
+    """Starts the app of `toolmask serve ARGUMENTS` on loopback, sharing the untrained selector."""
+
+    def shared(**options):
+        return Selector(**options) if any(options.values()) else selector
+
+    monkeypatch.setattr("toolmask.cli.selector_options.Selector", shared)
     with ExitStack() as stack:
         yield lambda *arguments: stack.enter_context(running(*arguments))
 
@@ -64,3 +73,30 @@ def ministack(bedrock_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ministack")
     with run_ministack(folder, sys.executable, bedrock_server.url) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def training_log(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("logs") / "train.jsonl", shop_log(range(240)))
+
+
+@pytest.fixture(scope="session")
+def artifacts(training_log, tmp_path_factory):
+    """The folder of a method's artifact, trained once. Copy it before changing it."""
+
+    @cache
+    def trained(method):
+        out = tmp_path_factory.mktemp(method)
+        invoke("train", training_log, "--tools", TOOLS_FILE, "--method", method, "--out", out)
+        return out
+
+    return trained
+
+
+@pytest.fixture
+def bucket(ministack, monkeypatch):
+    for name, value in pointed_at(ministack).items():
+        monkeypatch.setenv(name, value)
+    name = uuid.uuid4().hex
+    boto3.client("s3").create_bucket(Bucket=name)
+    return name

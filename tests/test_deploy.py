@@ -3,18 +3,21 @@
 import json
 import shlex
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import boto3
+import httpx2
 import openai
 import pytest
 
 from tests.support.agents import RESULT, converse_agent, openai_agent
-from tests.support.emulator import cdk
+from tests.support.emulator import cdk, upload
 from tests.support.environment import pointed_at
 from tests.support.gateway import Clients, bearer
 from tests.support.samples import MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
 from tests.support.standins import CLOSING_TEXT
+from toolmask import Selector
 
 
 @dataclass
@@ -23,6 +26,7 @@ class Deployment:
     key: str
     outputs: dict
     template: str
+    deploy_again: Callable
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +34,16 @@ def deployed(ministack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("deploy")
     env = pointed_at(ministack) | {"CDK_HOME": folder / "home"}
     cdk("bootstrap", "aws://000000000000/us-east-1", "--app", "", env=env, cwd=folder)
-    cdk(
-        *("deploy", "-c", "emulator=true", "-c", "policy=every-step"),
-        *("--require-approval", "never", "-o", folder / "out", "-O", folder / "outputs.json"),
-        env=env,
-    )
-    outputs = json.loads((folder / "outputs.json").read_text())["toolmask-prod"]
+
+    def deploy(*context):
+        cdk(
+            *("deploy", "-c", "emulator=true", "-c", "policy=every-step", *context),
+            *("--require-approval", "never", "-o", folder / "out", "-O", folder / "outputs.json"),
+            env=env,
+        )
+        return json.loads((folder / "outputs.json").read_text())["toolmask-prod"]
+
+    outputs = deploy()
     command = shlex.split(outputs["KeyCommand"])
     assert command[:3] == ["aws", "secretsmanager", "get-secret-value"]
     secret = boto3.client("secretsmanager", endpoint_url=ministack).get_secret_value(
@@ -46,6 +54,7 @@ def deployed(ministack, tmp_path_factory):
         secret[command[command.index("--query") + 1]],
         outputs,
         (folder / "out/toolmask-prod.template.json").read_text(),
+        deploy,
     )
 
 
@@ -115,3 +124,13 @@ def test_the_outputs_give_the_url_but_not_the_key(deployed):
     assert (deployed.outputs["Url"], deployed.outputs["OpenAIBaseUrl"]) == (url, f"{url}/v1")
     assert len(deployed.key) >= 40
     assert deployed.key not in deployed.template + str(deployed.outputs)
+
+
+# Last, because it changes the deployment.
+def test_a_trained_artifact_is_served_from_the_bucket(deployed, ministack, artifacts):
+    folder = artifacts("fused")
+    upload(ministack, deployed.outputs["ArtifactBucket"], "shop", folder)
+    deployed.deploy_again("-c", "artifact=shop")
+    url, headers = f"{deployed.clients.url}/health", bearer(deployed.key)
+    health = httpx2.get(url, headers=headers, timeout=120).json()
+    assert health["artifact"] == Selector.load(folder).version != "untrained"

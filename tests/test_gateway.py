@@ -131,7 +131,7 @@ def test_signed_thinking_survives_a_change_of_list(serve, bedrock):
 
 
 def test_a_failing_selector_fails_no_request(serve, bedrock, monkeypatch):
-    monkeypatch.setattr("toolmask.selector.rank", lambda *_: 1 / 0)
+    monkeypatch.setattr("toolmask.selection.methods.untrained.Untrained.rank", lambda *_: 1 / 0)
     response = serve(*MASK).post("/v1/chat/completions", CHAT)
     assert (response.status_code, response.headers["x-toolmask-reason"]) == (200, "selector failed")
     assert bedrock.last.tool_names == NAMES

@@ -20,6 +20,7 @@ FORMS = {
         "us-east-1",
         "streaming=false",
         "architecture=x86_64",
+        "artifact=shop/v1",
         "models=global.anthropic.claude-sonnet-5-5,amazon.nova-lite-v1:0",
     ],
 }
@@ -82,7 +83,7 @@ def test_cdk_nag_runs_and_every_waiver_is_needed(tmp_path):
     reports = "".join(file.read_text() for file in tmp_path.glob("*report.json"))
     found = set(re.findall(r"AwsSolutions-(\w+)", result.stdout + result.stderr + reports))
     sources = "".join(file.read_text() for file in (ROOT / "infra").glob("*.py"))
-    assert found == set(re.findall(r'waive\(\s*[\w.]+,\s*f?"(\w+)', sources))
+    assert found == set(re.findall(r'waive\(\s*[^,]+,\s*f?"(\w+)', sources))
     assert "IAM5" in found
 
 
@@ -118,6 +119,12 @@ def test_global_profiles_and_plain_models_get_their_own_resources(forms):
         "arn:aws:bedrock:::foundation-model/anthropic.claude-sonnet-5-5",
         "arn:aws:bedrock:us-east-1::foundation-model/amazon.nova-lite-v1:0",
     }
+
+
+def test_the_function_may_read_its_own_artifact_alone(forms):
+    assert [grant for grant in grants(forms["other-choices"]) if grant[1].startswith("s3:")] == [
+        ("${GatewayRole}", "s3:GetObject", "${StorageArtifacts}/shop/v1/*", "")
+    ]
 
 
 def test_the_api_is_regional_and_every_method_is_keyed_and_metered(forms):

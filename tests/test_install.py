@@ -27,7 +27,7 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_select_works_and_serve_names_its_extra(tmp_path, source):
+def test_select_works_and_the_rest_name_their_extras(tmp_path, source, artifacts, training_log):
     venv = tmp_path / "venv"
     requirement = source(tmp_path / "source")
     run("uv", "venv", "--quiet", "--python", sys.executable, venv)
@@ -37,9 +37,14 @@ def test_select_works_and_serve_names_its_extra(tmp_path, source):
     selected = run(toolmask, "select", "--tools", TOOLS_FILE, REFUND, cwd=tmp_path)
     assert "create_refund" in selected.stdout
 
+    arguments = "--tools", TOOLS_FILE, "--artifact", artifacts("fused")
+    assert "Recall per step" in run(toolmask, "eval", training_log, *arguments, cwd=tmp_path).stdout
+
     installed = run("uv", "pip", "freeze", "--python", venv).stdout
     assert not [n for n in ("boto3", "scipy", "starlette", "aws-cdk", "torch") if n in installed]
     (line,) = run(toolmask, "serve", cwd=tmp_path, check=False).stderr.splitlines()
     assert 'pip install ".[serve]"' in line
+    (line,) = run(toolmask, "train", "--out", "x", cwd=tmp_path, check=False).stderr.splitlines()
+    assert 'pip install ".[train]"' in line
     (line,) = run(venv / "bin/python", "-m", "infra.app", check=False).stderr.splitlines()
     assert 'pip install ".[cdk]"' in line

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from openai.types.chat import ChatCompletionMessage
 
-from benchmarks.data import load_example, steps
+from benchmarks.data import load_example
 from tests.support.samples import (
     CONVERSE_TOOLS,
     MCP_TOOLS,
@@ -24,6 +24,7 @@ from tests.support.samples import (
 from toolmask import InputError, Reason, Selector
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder
+from toolmask.selection.text import stems, words
 
 FILLER = "The committee met on a grey morning and talked about the history of the valley. " * 400
 
@@ -211,8 +212,8 @@ def test_the_same_request_gives_the_same_answer_in_any_thread_or_selector(select
 
 
 def test_a_step_with_no_new_text_needs_no_encoder_pass(monkeypatch):
-    embedded, embed = [], Encoder._embed
-    monkeypatch.setattr(Encoder, "_embed", lambda e, text: embedded.append(text) or embed(e, text))
+    embedded, embed = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or embed(e, text))
     fresh = Selector()
     fresh.select(REFUND, TOOLS)
     assert REFUND in embedded
@@ -225,7 +226,7 @@ def test_a_failure_shows_every_tool_and_logs_no_text(selector, monkeypatch, capl
     def fail(*_):
         raise RuntimeError(REFUND)
 
-    monkeypatch.setattr("toolmask.selector.rank", fail)
+    monkeypatch.setattr("toolmask.selection.methods.untrained.Untrained.rank", fail)
     selection = selector.select(REFUND, TOOLS)
     assert (selection.reason, selection.tools) == (Reason.SELECTOR_FAILED, TOOLS)
     assert "RuntimeError" in caplog.text
@@ -263,11 +264,17 @@ def test_recall_on_the_example_conversations(selector):
     example = load_example()
     hits = [
         called in selector.select(before, example.tools).names
-        for conversation in example.conversations
-        for before, called in steps(conversation)
+        for logged in example.logs
+        for before, called in logged.steps()
     ]
     assert len(hits) > 150
     assert sum(hits) / len(hits) >= 0.97
+
+
+def test_scripts_without_spaces_are_matched_by_character_pairs():
+    assert words("SKU\uff11\uff12を返金、fooBar") == ["sku12", "を返", "返金", "foo", "bar"]
+    documents = [stems(text) for text in ("注文を返金します", "荷物を追跡します")]
+    assert Bm25(documents).scores(stems("この荷物はどこ")).argmax() == 1
 
 
 def test_bm25_matches_the_formula():

@@ -5,12 +5,12 @@ from typing import Any
 
 from mangum import Mangum
 
-from toolmask.cli.serve import app_from_environment
+from toolmask.cli.serve import make_app
 
 
 @cache
 def _adapter() -> Mangum:
-    return Mangum(app_from_environment(), lifespan="off")
+    return Mangum(make_app(), lifespan="off")
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:

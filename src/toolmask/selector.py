@@ -5,53 +5,88 @@ import logging
 import os
 import threading
 from collections import deque
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from toolmask.core.conversation import Conversation
+from toolmask.core.errors import SetupError
+from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
-from toolmask.core.tool import Tool
 from toolmask.formats.messages import read_conversation
 from toolmask.formats.shapes import check_depth
 from toolmask.formats.tools import read_tools, tool_list
+from toolmask.selection.artifact import Artifact, read_artifact
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
-from toolmask.selection.encoder_files import locate_encoder
-from toolmask.selection.ranker import DEFAULT_WEIGHTS, Ranking, rank
+from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
+from toolmask.selection.methods.loading import load_method
+from toolmask.selection.methods.method import Ranking
 
 _log = logging.getLogger("toolmask")
 _CACHED_CATALOGS = 16
+_NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
+
+StrPath = str | os.PathLike[str]
 
 
-@dataclass(slots=True)
 class _SeenTools:
-    definitions: list[Any]
-    """A private copy, so that a caller's later edit is noticed."""
-    tools: list[Tool]
-    catalog: Catalog | None = None
+    def __init__(self, definitions: list[Any]) -> None:
+        check_depth(definitions, "tools")
+        self.definitions = copy.deepcopy(definitions)  # So that a caller's later edit is noticed.
+        self.tools = read_tools(self.definitions)
+        self.names = np.array([tool.name for tool in self.tools], object)
+        self.positions = np.array([tool.position for tool in self.tools], int)
+        self.tokens = np.array([tool.tokens for tool in self.tools], int)
+        self.catalog: Catalog | None = None
 
 
 class Selector:
     """Picks the tools for an agent's next step. Make one and share it, between threads too."""
 
-    version = "untrained"
-
     def __init__(
         self,
         *,
-        encoder_dir: str | os.PathLike[str] | None = None,
-        weights: Mapping[str, float] = DEFAULT_WEIGHTS,
+        encoder: str | Encoder | None = None,
+        encoder_dir: StrPath | None = None,
+        artifact: Artifact | None = None,
+        recommender: TextModel | None = None,
     ) -> None:
-        """Without `encoder_dir` or TOOLMASK_ENCODER_DIR, the encoder is downloaded once."""
-        folder = encoder_dir or os.environ.get("TOOLMASK_ENCODER_DIR")
-        self._encoder = Encoder(locate_encoder(Path(folder) if folder else None))
-        self._weights = weights
+        """Untrained, unless given an artifact; see `load`.
+
+        Without `encoder_dir` or TOOLMASK_ENCODER_DIR, the default encoder is downloaded once.
+        """
+        name = encoder.files.spec.name if isinstance(encoder, Encoder) else encoder
+        self.artifact = artifact or Artifact.untrained(name or DEFAULT_ENCODER)
+        if name not in (None, self.artifact.encoder):
+            raise SetupError(f"the artifact needs the encoder {self.artifact.encoder}, not {name}")
+        if not isinstance(encoder, Encoder):
+            folder = self.artifact.encoder_dir or encoder_dir
+            folder = folder or os.environ.get("TOOLMASK_ENCODER_DIR")
+            files = locate_encoder(self.artifact.encoder, Path(folder) if folder else None)
+            encoder = Encoder(files, self.artifact.known_vectors)
+        self._encoder = encoder
+        self._method = load_method(self.artifact, encoder, recommender)
+        self.version = self.artifact.version
+        self.note = (
+            _NO_RECOMMENDER if self.artifact.method == "less-is-more" and not recommender else None
+        )
         self._seen: deque[_SeenTools] = deque(maxlen=_CACHED_CATALOGS)
         self._lock = threading.Lock()
+
+    @classmethod
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        encoder_dir: StrPath | None = None,
+        recommender: TextModel | None = None,
+    ) -> "Selector":
+        """From a folder that `toolmask train` wrote. Only `less-is-more` asks a `recommender`."""
+        artifact = read_artifact(Path(path))
+        return cls(artifact=artifact, encoder_dir=encoder_dir, recommender=recommender)
 
     def select(self, messages: Any, tools: Any, *, always: Collection[str] = ()) -> Selection:
         """Rank `tools` for the step that follows `messages`, and keep the likely ones.
@@ -65,22 +100,20 @@ class Selector:
         definitions = tool_list(tools)
         seen = self._recognise(definitions)
         ranking = self._rank(messages, seen)
-        shown, hidden = [], set()
-        for tool, likely in zip(seen.tools, ranking.shown.tolist(), strict=True):
-            if likely or tool.name in always:
-                shown.append(tool)
-            else:
-                hidden.add(tool.position)
-        probabilities = ranking.probabilities.tolist()
-        best_first = np.argsort(-ranking.probabilities, kind="stable").tolist()
+        shown = ranking.shown | np.isin(seen.names, [*always]) if always else ranking.shown
+        kept = np.ones(len(definitions), bool)
+        kept[seen.positions] = shown
+        best_first = np.argsort(-ranking.probabilities, kind="stable")
+        names, probabilities = seen.names[best_first], ranking.probabilities[best_first]
         return Selection(
-            tools=[entry for position, entry in enumerate(definitions) if position not in hidden],
-            ranking=[(seen.tools[row].name, probabilities[row]) for row in best_first],
+            tools=[definitions[position] for position in kept.nonzero()[0].tolist()],
+            ranking=list(zip(names.tolist(), probabilities.tolist(), strict=True)),
             reason=ranking.reason,
-            names=[tool.name for tool in shown],
-            offered=[tool.name for tool in seen.tools],
-            tokens_offered=sum(tool.tokens for tool in seen.tools),
-            tokens_shown=sum(tool.tokens for tool in shown),
+            names=seen.names[shown].tolist(),
+            offered=seen.names.tolist(),
+            tokens_offered=int(seen.tokens.sum()),
+            tokens_shown=int(seen.tokens[shown].sum()),
+            usage=ranking.usage,
         )
 
     def _recognise(self, definitions: list[Any]) -> _SeenTools:
@@ -91,9 +124,7 @@ class Selector:
                     del self._seen[index]
                     break
             else:
-                check_depth(definitions, "tools")
-                private = copy.deepcopy(definitions)
-                seen = _SeenTools(private, read_tools(private))
+                seen = _SeenTools(definitions)
             self._seen.appendleft(seen)
         return seen
 
@@ -102,9 +133,10 @@ class Selector:
             return Ranking.show_all(np.zeros(0, np.float32), Reason.NO_TOOLS)
         try:
             seen.catalog = seen.catalog or Catalog(seen.tools, self._encoder)
-            return rank(conversation, seen.catalog, self._weights)
+            return self._method.rank(conversation, seen.catalog)
         except Exception as error:
-            # The type alone: an error's text may quote the prompt.
-            _log.error("ranking failed with %s; showing every tool", type(error).__name__)
+            # Not the error's text, which may quote the prompt.
+            cause = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
+            _log.error("ranking failed with %s; showing every tool", cause)
             even = np.full(len(seen.tools), 1 / len(seen.tools), np.float32)
             return Ranking.show_all(even, Reason.SELECTOR_FAILED)

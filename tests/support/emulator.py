@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import boto3
+
 from tests.support.environment import pointed_at
 from tests.support.processes import ROOT, free_port, run, server_process
 
@@ -30,6 +32,15 @@ def run_ministack(folder, python, bedrock_url):
     command = [folder / "venv/bin/ministack"]
     with server_process(command, f"{url}/_ministack/health", folder / "log", env, cwd=folder):
         yield url
+
+
+def upload(url, bucket, prefix, folder):
+    s3 = boto3.client("s3", endpoint_url=url)
+    for file in folder.rglob("*"):
+        if file.is_file():
+            s3.put_object(
+                Bucket=bucket, Key=f"{prefix}/{file.relative_to(folder)}", Body=file.read_bytes()
+            )
 
 
 @cache

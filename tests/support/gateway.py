@@ -11,8 +11,7 @@ import uvicorn
 from botocore import UNSIGNED
 from botocore.config import Config
 
-from toolmask.cli.serve import listen, serve
-from toolmask.server.settings import Settings, build_app
+from toolmask.cli.serve import listen, make_app
 
 
 @dataclass
@@ -42,7 +41,7 @@ def bearer(key):
 
 @contextmanager
 def running(*arguments):
-    app = build_app(Settings(**serve.make_context("serve", list(arguments)).params))
+    app = make_app(*arguments)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
     with listen("127.0.0.1", 0) as listener:
         clients = Clients(f"http://127.0.0.1:{listener.getsockname()[1]}")

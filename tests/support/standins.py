@@ -107,6 +107,16 @@ class BedrockStandIn(StandIn):
         }
 
 
+def saying(text):
+    """A scripted answer of the OpenAI stand-in, billed at 50 tokens in and 10 out."""
+    usage = {"prompt_tokens": 50, "completion_tokens": 10}
+    return (
+        200,
+        {},
+        {"choices": [{"message": {"role": "assistant", "content": text}}], "usage": usage},
+    )
+
+
 def aws_error(status, code, message):
     return status, {"x-amzn-errortype": code}, {"message": message}
 

@@ -5,12 +5,18 @@ import sys
 
 import click
 
+from toolmask.cli.evaluate import evaluate_command
+from toolmask.cli.export_encoder import export_encoder
 from toolmask.cli.select import select
 from toolmask.cli.serve import serve
+from toolmask.cli.train import train
 from toolmask.core.errors import ToolmaskError
 
 
-@click.group(commands=[select, serve], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[select, train, evaluate_command, serve, export_encoder],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="toolmask")
 def toolmask() -> None:
     """Show an LLM agent only the tools that its next step needs."""

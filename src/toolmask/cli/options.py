@@ -1,13 +1,16 @@
-"""Options that are also TOOLMASK_* variables."""
+"""What the commands share. Every option is also a TOOLMASK_* variable."""
 
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from inspect import signature
 from typing import IO, Any, TypeVar
 
 import click
 
+from toolmask.core.errors import missing_extra
 from toolmask.formats.shapes import parse_json
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -18,13 +21,18 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     )
 
 
-def encoder_dir_option(command: F) -> F:
-    return option(
-        "--encoder-dir",
-        type=click.Path(path_type=Path),
-        metavar="DIR",
-        help="A folder with model_quantized.onnx and tokenizer.json, in place of the download.",
-    )(command)
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of a module that needs this extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(extra, error) from error
+
+
+def option_fields(kind: type[T], options: dict[str, Any]) -> T:
+    """A dataclass filled from the options that have its fields' names."""
+    return kind(**{name: options[name] for name in signature(kind).parameters if name in options})
 
 
 def read_json(file: IO[bytes]) -> Any:

@@ -1,18 +1,19 @@
 """`toolmask select`."""
 
 import json
-from pathlib import Path
-from typing import IO
+from dataclasses import asdict
+from typing import IO, Any
 
 import click
 
-from toolmask.cli.options import encoder_dir_option, option, read_json
+from toolmask.cli.options import option, option_fields, read_json
+from toolmask.cli.selector_options import SelectorOptions, selector_options
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.selection import Reason, Selection
+from toolmask.evaluation.tables import printable
 from toolmask.formats.messages import read_conversation
 from toolmask.formats.tools import tool_list
-from toolmask.selector import Selector
 
 _WHY_ALL = {
     Reason.SMALL_CATALOG: "an untrained selector passes a small catalog whole",
@@ -27,26 +28,32 @@ _WHY_ALL = {
 @option("--messages", type=click.File("rb"), help="OpenAI or Converse messages, in place of TEXT.")
 @option("--top", type=click.IntRange(min=1), default=10, help="Rows of the table.")
 @option("--json", "as_json", is_flag=True, help="Print the shortlist and whole ranking as JSON.")
-@encoder_dir_option
+@selector_options
 def select(
     text: str | None,
     tools: IO[bytes],
     messages: IO[bytes] | None,
     top: int,
     as_json: bool,
-    encoder_dir: Path | None,
+    **options: Any,
 ) -> None:
     """Rank the tools for a request, or for the next step of a conversation.
 
     Files are JSON; a FILENAME of - is standard input.
     """
     conversation, definitions = _conversation(text, messages), tool_list(read_json(tools))
-    selection = Selector(encoder_dir=encoder_dir).select(conversation, definitions)
+    selector = option_fields(SelectorOptions, options).selector()
+    selection = selector.select(conversation, definitions)
     if as_json:
         fields = ("tools", "ranking", "reason", "tokens_offered", "tokens_shown")
-        click.echo(json.dumps({name: getattr(selection, name) for name in fields}))
-    else:
-        click.echo(_table(selection, top))
+        answer = {name: getattr(selection, name) for name in fields}
+        click.echo(json.dumps(answer | {"usage": asdict(selection.usage), "note": selector.note}))
+        return
+    click.echo(_table(selection, top))
+    if (usage := selection.usage).input_tokens:
+        click.echo(f"Recommender tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out.")
+    if selector.note:
+        click.echo(f"Note: {selector.note}.")
 
 
 def _conversation(text: str | None, file: IO[bytes] | None) -> Conversation:
@@ -66,8 +73,7 @@ def _table(selection: Selection, top: int) -> str:
     if not selection.ranking:
         return "There are no tools to rank."
     shown = set(selection.names)
-    # A name is someone else's text, and must not steer the terminal.
-    rows = [(repr(name)[1:-1], p, name in shown) for name, p in selection.ranking[:top]]
+    rows = [(printable(name), p, name in shown) for name, p in selection.ranking[:top]]
     width = max(len("Tool"), *(len(name) for name, _, _ in rows))
     lines = [f"Rank  {'Tool':{width}}  Probability  Shown"]
     for place, (name, probability, is_shown) in enumerate(rows, 1):

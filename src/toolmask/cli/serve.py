@@ -1,41 +1,26 @@
 """`toolmask serve`."""
 
-import re
 import socket
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolmask.cli.options import encoder_dir_option, option
-from toolmask.core.errors import SetupError, missing_extra
+from toolmask.cli.options import needing, option, option_fields
+from toolmask.cli.selector_options import SelectorOptions, selector_options
+from toolmask.core.errors import SetupError
 from toolmask.policy import Policy
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
-
-_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", re.ASCII)
 
 
 def _comma_separated(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
     return (value or "").replace(",", " ").split()
 
 
-def _upstream(context: click.Context, parameter: click.Parameter, value: str) -> str:
-    if value != "bedrock" and not _URL.fullmatch(value):
-        raise SetupError("--upstream must be 'bedrock' or a URL such as http://127.0.0.1:8080/v1")
-    return value
-
-
 @click.command()
 @option("--host", default="127.0.0.1", help="Any address but loopback needs --keys.")
 @option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
-@option(
-    "--upstream",
-    default="bedrock",
-    metavar="bedrock|URL",
-    callback=_upstream,
-    help="Bedrock, or the base URL of an OpenAI-compatible server.",
-)
 @option(
     "--policy",
     type=click.Choice([policy.value for policy in Policy]),
@@ -44,10 +29,9 @@ def _upstream(context: click.Context, parameter: click.Parameter, value: str) ->
 )
 @option("--models", callback=_comma_separated, help="Allowed models, as patterns with commas.")
 @option("--keys", callback=_comma_separated, help="Keys that callers must send, with commas.")
-@option("--upstream-key", help="The key for an upstream URL.")
 @option("--table", help="A DynamoDB table for the steps, in place of memory.")
 @option("--session-ttl", type=click.IntRange(min=1), default=86_400, help="Seconds a step is kept.")
-@encoder_dir_option
+@selector_options
 def serve(**options: Any) -> None:
     """Run the gateway for OpenAI and Converse clients. Give keys as variables, not as flags."""
     app = _app(options)
@@ -72,16 +56,15 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def app_from_environment() -> "Starlette":
-    """The app that `toolmask serve` would run with no flags, for a host that listens itself."""
-    return _app(serve.make_context("serve", []).params)
+def make_app(*arguments: str) -> "Starlette":
+    """The app that `toolmask serve ARGUMENTS` would run, for a host that listens itself."""
+    return _app(serve.make_context("serve", list(arguments)).params)
 
 
 def _app(options: dict[str, Any]) -> "Starlette":
-    try:
+    with needing("serve"):
         import uvicorn  # noqa: F401 (part of the extra)
 
-        from toolmask.server.settings import Settings, build_app
-    except ModuleNotFoundError as error:
-        raise missing_extra("serve", error) from error
-    return build_app(Settings(**options))
+        from toolmask.server.wiring import Settings, build_app
+    selector = option_fields(SelectorOptions, options).selector
+    return build_app(option_fields(Settings, options), selector)

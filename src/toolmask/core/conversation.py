@@ -1,5 +1,6 @@
 """A conversation as ranking sees it: who said what, and which tools were called."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +10,8 @@ class Message:
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""
     calls: tuple[str, ...] = ()
+    failed: bool = False
+    """For a tool's result: whether it reports an error."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +31,10 @@ class Conversation:
         return message.text if message.role == "user" else ""
 
     @property
+    def calls(self) -> list[str]:
+        return [name for message in self.messages for name in message.calls]
+
+    @property
     def earlier_calls(self) -> list[str]:
         return [name for message in self.messages[: self.turn_start] for name in message.calls]
 
@@ -35,3 +42,13 @@ class Conversation:
     def turn_calls(self) -> list[str]:
         """The calls made since the last user message."""
         return [name for message in self.messages[self.turn_start :] for name in message.calls]
+
+    @property
+    def last_call_failed(self) -> bool:
+        return self.messages[-1].failed
+
+    def steps(self, start: int = 0) -> Iterator[tuple["Conversation", str]]:
+        """Each call from message `start` on, with all that a selector would have seen before it."""
+        for position in range(max(start, 1), len(self.messages)):
+            for name in self.messages[position].calls:
+                yield Conversation(self.messages[:position]), name

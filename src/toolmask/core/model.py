@@ -24,3 +24,20 @@ class ModelCall:
 class Upstream(Protocol):
     def complete(self, call: ModelCall) -> Json:
         """The answer, in the call's own wire format. Raises InputError or RequestError."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+class TextModel(Protocol):
+    """A language model that toolmask itself asks, as `less-is-more` does."""
+
+    def __call__(self, prompt: str) -> tuple[str, Usage]: ...

@@ -19,6 +19,8 @@ class Record:
     tokens_shortlisted: int | None = None
     missed: list[str] = field(default_factory=list)
     """Offered tools that the model called and that the shortlist lacked."""
+    recommender_input_tokens: int | None = None
+    recommender_output_tokens: int | None = None
     select_ms: float | None = None
     model_ms: float | None = None
     store_error: str | None = None

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from toolmask.core.model import Usage
+
 
 class Reason(StrEnum):
     """Why a list is what it is. All but the first mean that every tool is shown."""
@@ -12,6 +14,7 @@ class Reason(StrEnum):
     SMALL_CATALOG = "small catalog"
     UNFAMILIAR_REQUEST = "unfamiliar request"
     UNREADABLE_TEXT = "unreadable text"
+    FAILED_CALL = "failed call"
     SELECTOR_FAILED = "selector failed"
     SESSION_LOST = "session lost"
     OBSERVE = "observe"
@@ -32,3 +35,5 @@ class Selection:
     tokens_offered: int
     """The size of all the definitions, at four characters of JSON to a token."""
     tokens_shown: int
+    usage: Usage
+    """What a Recommender model was billed for, if one was asked at this step."""

@@ -1,5 +1,6 @@
 """Reads OpenAI or Converse messages into a Conversation."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.formats.shapes import expect, objects, quoted
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_ERROR = re.compile(r'error\b|\{\s*"error"\s*:(?!\s*(null|false))', re.IGNORECASE)
 
 
 def read_conversation(messages: Any, system: Any = None) -> Conversation:
@@ -34,14 +36,29 @@ def _read_message(message: Json, where: str) -> Iterator[Message]:
         yield Message("assistant", text, tuple(_calls(message, blocks, where)))
     elif role == "user":
         # Converse sends results as the user, but they do not start a new turn.
-        results = [(block, place) for block, place in blocks if "toolResult" in block]
-        for block, place in results:
-            result = expect(block["toolResult"], dict, f"{place}.toolResult")
-            yield Message("tool", _text(_blocks(result.get("content"), f"{place}.toolResult")))
+        results = _tool_blocks(blocks, "toolResult", "tool_result")
+        for result, place in results:
+            flagged = result.get("status") == "error" or bool(result.get("is_error"))
+            yield _result(_text(_blocks(result.get("content"), place)), flagged)
         if text or not results:
             yield Message("user", text)
+    elif role in ("tool", "function"):
+        yield _result(text, flagged=False)
     else:
-        yield Message("tool" if role in ("tool", "function") else "system", text)
+        yield Message("system", text)
+
+
+def _result(text: str, flagged: bool) -> Message:
+    return Message("tool", text, failed=flagged or bool(_ERROR.match(text)))
+
+
+def _tool_blocks(blocks: list[tuple[Json, str]], key: str, kind: str) -> list[tuple[Json, str]]:
+    """Converse wraps them in `key`. Anthropic's own form, in invocation logs, tags them `kind`."""
+    return [
+        (expect(block[key], dict, f"{at}.{key}"), f"{at}.{key}") if key in block else (block, at)
+        for block, at in blocks
+        if key in block or block.get("type") == kind
+    ]
 
 
 def _blocks(content: object, where: str) -> list[tuple[Json, str]]:
@@ -62,7 +79,7 @@ def _text(blocks: list[tuple[Json, str]]) -> str:
 
 
 def _calls(message: Json, blocks: list[tuple[Json, str]], where: str) -> Iterator[str]:
-    calls = [(block["toolUse"], f"{at}.toolUse") for block, at in blocks if "toolUse" in block]
+    calls: list[tuple[object, str]] = [*_tool_blocks(blocks, "toolUse", "tool_use")]
     for call, place in objects(message.get("tool_calls"), f"{where}.tool_calls"):
         kind = "custom" if "custom" in call else "function"
         calls.append((call.get(kind), f"{place}.{kind}"))

@@ -16,6 +16,9 @@ def tool_list(tools: Any) -> list[Any]:
     """The definitions in a list, an MCP `tools/list` response, a `toolConfig` or a request."""
     for wrapper in ("result", "toolConfig", "tools"):
         tools = tools.get(wrapper, tools) if isinstance(tools, dict) else tools
+    if isinstance(tools, dict) and "nodes" in tools:  # TaskBench's tool_desc.json
+        nodes = objects(tools["nodes"], "nodes")
+        tools = [{"name": node.get("id"), "description": node.get("desc")} for node, _ in nodes]
     tools = getattr(tools, "tools", tools)
     if not isinstance(tools, list | tuple):
         raise InputError("tools must be an array of definitions, or an object with a 'tools' array")

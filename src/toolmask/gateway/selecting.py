@@ -31,6 +31,8 @@ def recorded_selection(
     record.offered, record.shortlisted = len(selection.offered), len(selection.names)
     record.tokens_offered = selection.tokens_offered
     record.tokens_shortlisted = selection.tokens_shown
+    record.recommender_input_tokens = selection.usage.input_tokens or None
+    record.recommender_output_tokens = selection.usage.output_tokens or None
     return selection
 
 
@@ -57,7 +59,8 @@ def select(selector: Selector, body: Json, sessions: Sessions, record: Record) -
     else:
         raise InputError("session_id is empty")
     record.shown, record.reason = len(selection.names), selection.reason
-    return {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
+    answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
+    return answer | {"note": selector.note} if selector.note else answer
 
 
 def _select_in_session(
@@ -80,7 +83,7 @@ def _select_in_session(
             tokens_shown=selection.tokens_offered,
             reason=Reason.SESSION_LOST,
         )
-    calls = offered_only(sent.earlier_calls + sent.turn_calls, selection)
+    calls = offered_only(sent.calls, selection)
     # By the clock, so that two requests at once both keep their calls.
     position = time.time_ns() // 1000
     sessions.add(key, Step(position, turn, calls, tuple(selection.names), selector.version))

@@ -13,7 +13,9 @@ from toolmask.selection.encoder import Encoder, Floats, unit
 from toolmask.selection.text import PASSAGE_CHARS, passages, spaced, stems
 
 _CACHED_MESSAGES = 512
+_CACHED_INSTRUCTIONS = 8
 _SCHEMA_DEPTH = 8
+_NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 _LOOKUP_VERBS = frozenset(
     stems("check describe fetch find get list lookup query read retrieve search show view")
 )
@@ -26,12 +28,15 @@ _HOUSEKEEPING = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Match:
     """How one message matches every tool."""
 
     scores: Floats
     """Three rows: cosine with the description, cosine with the name, and BM25 scaled below 1."""
+    text: str
+    """The passages that were read."""
+    vector: Floats
     words: tuple[str, ...]
     readable: bool
 
@@ -40,18 +45,20 @@ class Catalog:
     def __init__(self, tools: Sequence[Tool], encoder: Encoder) -> None:
         self._encoder = encoder
         self.size = len(tools)
+        self.names = [tool.name for tool in tools]
         self._rows = {tool.name: row for row, tool in enumerate(tools)}
         names = [spaced(tool.name)[:PASSAGE_CHARS] for tool in tools]
         described = [
             [f"{name}: {passage}" for passage in passages(tool.description)]
             for name, tool in zip(names, tools, strict=True)
         ]
+        self.embedded_texts = [*names, *(text for texts in described for text in texts)]
         self._name_vectors = np.array([encoder.embed(name) for name in names])
         self._passage_vectors = np.array([encoder.embed(t) for texts in described for t in texts])
         self._first_passages = np.cumsum([0, *map(len, described[:-1])])
-        vectors = self._passage_vectors[self._first_passages]
+        self.vectors: Floats = self._passage_vectors[self._first_passages]
         # Centred, or boilerplate that all descriptions share would make all tools alike.
-        self._directions = unit(vectors - vectors.mean(axis=0))
+        self._directions = unit(self.vectors - self.vectors.mean(axis=0))
 
         self.name_words = [stems(name) for name in names]
         self.words = Bm25(
@@ -66,11 +73,15 @@ class Catalog:
             for row, (name, texts) in enumerate(zip(names, described, strict=True))
             if _HOUSEKEEPING.fullmatch(name.lower()) or not _readable_tool(texts[0], encoder)
         ]
+        self.named_in_instructions = lru_cache(maxsize=_CACHED_INSTRUCTIONS)(self.named_in)
         self._match = lru_cache(maxsize=_CACHED_MESSAGES)(self._match_passages)
 
     def rows(self, names: Iterable[str]) -> list[int]:
         """Names that are not in the catalog are left out."""
         return [self._rows[name] for name in names if name in self._rows]
+
+    def named_in(self, text: str) -> list[int]:
+        return self.rows(set(_NAME.findall(text)))
 
     def match(self, text: str) -> Match:
         return self._match(passages(text))
@@ -85,14 +96,16 @@ class Catalog:
 
     def _match_passages(self, texts: tuple[str, ...]) -> Match:
         words = [stems(text) for text in texts]
+        vectors = [self._encoder.embed_message(text) for text in texts]
         scores = []
-        for text, its_words in zip(texts, words, strict=True):
-            vector = self._encoder.embed(text)
+        for vector, its_words in zip(vectors, words, strict=True):
             cosines = np.maximum.reduceat(self._passage_vectors @ vector, self._first_passages)
             bm25 = self.words.scores(its_words)
             scores.append([cosines, self._name_vectors @ vector, bm25 / (bm25.max() + 1)])
         return Match(
             scores=np.max(scores, axis=0),
+            text=" ".join(texts),
+            vector=unit(np.sum(vectors, axis=0)),
             words=tuple(word for its_words in words for word in its_words),
             # Of a long text, the sentences at its ends count apart: the request stands there.
             readable=all(map(self._encoder.can_read, {" ".join(texts), " ".join(texts[-2:])})),

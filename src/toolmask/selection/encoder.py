@@ -1,14 +1,16 @@
 """Sentence embeddings on onnxruntime."""
 
+import hashlib
 import os
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
-from toolmask.selection.encoder_files import PIN, EncoderFiles
+from toolmask.selection.encoder_files import EncoderFiles
 
 Floats = NDArray[np.float32]
 
@@ -20,7 +22,10 @@ _WORD_OR_FOREIGN_LETTER = re.compile(r"[a-zà-ɏ]{4,}|[^\W\d_a-zà-ɏ]")
 
 
 class Encoder:
-    def __init__(self, files: EncoderFiles) -> None:
+    def __init__(self, files: EncoderFiles, known: Mapping[int, Floats] | None = None) -> None:
+        """`known` holds vectors by the `text_id` of their texts, which are then not embedded."""
+        self.files = files
+        self._known = known or {}
         # onnxruntime sends usage events unless this is set before it is imported.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
@@ -30,13 +35,18 @@ class Encoder:
         self._session = onnxruntime.InferenceSession(
             files.model, options, providers=["CPUExecutionProvider"]
         )
+        self._input_names = [node.name for node in self._session.get_inputs()]
         tokenizer = Tokenizer.from_file(files.tokenizer)
         tokenizer.padding = None
-        tokenizer.truncation = Truncation(PIN["max_tokens"])
+        tokenizer.truncation = Truncation(files.spec.max_tokens)
         self._tokenizer = tokenizer.compile()
-        self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._embed)
+        self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._known_or_encoded)
 
-    def _embed(self, text: str) -> Floats:
+    def _known_or_encoded(self, text: str) -> Floats:
+        known = self._known.get(text_id(text))
+        return self.encode(text) if known is None else known
+
+    def encode(self, text: str) -> Floats:
         """A unit vector. Never batched: int8 scales are per batch, so neighbours would move it."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], "i8")
         inputs = {
@@ -44,13 +54,27 @@ class Encoder:
             "attention_mask": np.ones_like(ids),
             "token_type_ids": np.zeros_like(ids),
         }
-        return unit(self._session.run(None, inputs)[0][0].mean(axis=0))
+        states = self._session.run(None, {name: inputs[name] for name in self._input_names})
+        return unit(states[0][0].mean(axis=0))
+
+    def embed_message(self, text: str) -> Floats:
+        # Across languages, an id in Latin letters matches English tools more than the words do.
+        if not self.files.spec.english_only:
+            text = " ".join(_IDENTIFIER.sub(" ", text).split()) or text
+        return self.embed(text)
 
     def can_read(self, text: str) -> bool:
-        """Whether at least half of the words are in the encoder's English vocabulary."""
+        """For an English encoder, whether at least half of the words are in its vocabulary."""
+        if not self.files.spec.english_only:
+            return True
         words = _WORD_OR_FOREIGN_LETTER.findall(_IDENTIFIER.sub(" ", text).lower())
         known = sum(w.isascii() and self._tokenizer.token_to_id(w) is not None for w in words)
         return 2 * known >= len(words)
+
+
+def text_id(text: str) -> int:
+    """Stands for a text in an artifact, which holds none of its users' own."""
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest())
 
 
 def unit(vectors: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The signals that any tool has, so that it can be ranked from its first day."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,13 @@ class Signals:
     """A row for each of SIGNALS, a column for each tool."""
     readable: bool
     """Whether the encoder can read the user's recent messages."""
+    request: Match
+    recent: Sequence[tuple[str, Match]]
+    """The role and match of what was said, latest first."""
+    calls: list[int]
+    """The rows of the tools called so far, in order."""
+    required: list[int]
+    """The rows of the tools to show whatever their score."""
 
 
 def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
@@ -73,6 +81,10 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
     return Signals(
         values=values,
         readable=bool(conversation.request) and all(match.readable for match in requests),
+        request=request,
+        recent=recent,
+        calls=earlier + turn,
+        required=[*catalog.always_shown, *(earlier + turn)[-1:], *_named(conversation, catalog)],
     )
 
 
@@ -80,6 +92,16 @@ def softmax(scores: Floats) -> Floats:
     powers: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
     powers /= powers.sum(axis=-1, keepdims=True)
     return powers
+
+
+def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:
+    """Tools that the instructions, or this turn, mention by name."""
+    this_turn = max(conversation.turn_start - 1, 0)  # With the reply that the user answered.
+    for position, message in enumerate(conversation.messages):
+        if message.role == "system":
+            yield from catalog.named_in_instructions(message.text)
+        elif position >= this_turn and message.text:
+            yield from catalog.named_in(message.text)
 
 
 def _marked(rows: list[int], catalog: Catalog) -> Floats:

@@ -1,6 +1,7 @@
 """Text as the encoder and the word index take it."""
 
 import re
+import unicodedata
 
 import Stemmer
 
@@ -9,7 +10,12 @@ _MIDDLE_PASSAGES = 4
 _EDGE_CHARS = 240
 _SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n+")
 _NAME_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[_.\-]+")
-_WORD = re.compile(r"[^\W_]+")
+# Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; Hangul joins its particles.
+_UNSPACED = (
+    "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff"
+    "\uac00-\ud7a3"
+)
+_RUN = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
@@ -25,10 +31,18 @@ def spaced(name: str) -> str:
     return _NAME_BREAK.sub(" ", name)
 
 
+def words(text: str) -> list[str]:
+    """Lower-case words; in a script without spaces, overlapping pairs of characters."""
+    found = []
+    for unspaced, word in _RUN.findall(spaced(unicodedata.normalize("NFKC", text)).lower()):
+        found += [word] if word else [unspaced[i : i + 2] for i in range(len(unspaced) - 1 or 1)]
+    return found
+
+
 def stems(text: str) -> list[str]:
-    words = [word for word in _WORD.findall(spaced(text).lower()) if word not in _STOP_WORDS]
+    kept = [word for word in words(text) if word not in _STOP_WORDS]
     # A stemmer is cheap to make, and must not be shared between threads.
-    result: list[str] = Stemmer.Stemmer("english", 0).stemWords(words)
+    result: list[str] = Stemmer.Stemmer("english", 0).stemWords(kept)
     return result
 
 

@@ -30,6 +30,8 @@ _Handler = Callable[[Request, bytes, Caller, Record], Json]
 
 
 def create_app(gateway: Gateway, access: Access) -> Starlette:
+    if gateway.selector.note:
+        _log.warning("%s", gateway.selector.note)
     # Each request holds a thread while it waits for the model.
     threads = anyio.CapacityLimiter(CONNECTIONS)
 

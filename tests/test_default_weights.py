@@ -1,6 +1,7 @@
 import numpy as np
 
-from toolmask.selection.ranker import DEFAULT_WEIGHTS
+from toolmask.selection.encoder_files import ENCODERS
+from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS
 from toolmask.selection.signals import SIGNALS
 from toolmask.training.shared_weights import Examples, fit_shared_weights
 
@@ -15,4 +16,6 @@ def test_the_fit_recovers_the_weights_behind_the_calls():
 
 
 def test_the_shipped_weights_are_for_todays_signals():
-    assert tuple(DEFAULT_WEIGHTS) == SIGNALS
+    assert {name: tuple(w) for name, w in DEFAULT_WEIGHTS.items()} == dict.fromkeys(
+        ENCODERS, SIGNALS
+    )

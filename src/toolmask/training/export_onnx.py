@@ -1,7 +1,7 @@
 """Export a sentence-transformers model to an int8 ONNX encoder.
 
 transformers needs an older tokenizers than toolmask does, so this file imports nothing from
-toolmask and runs in an environment of its own: `python export.py REPOSITORY REVISION FOLDER`.
+toolmask and runs in an environment of its own: `toolmask export-encoder` starts it.
 """
 
 import logging
@@ -9,8 +9,6 @@ import shutil
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +18,6 @@ from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from transformers import AutoModel
-from transformers.utils import logging as transformers_logging
 
 _MAX_TOKENS = 384
 
@@ -31,9 +28,7 @@ def export_onnx(repository: str, revision: str, folder: Path) -> None:
     The graph takes int64 `input_ids` and `attention_mask` of shape (1, n), with n from 1 to 384,
     and returns the last hidden state, of shape (1, n, width).
     """
-    if not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is not a folder")
-    with _quiet(), tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         tokenizer = hf_hub_download(repository, "tokenizer.json", revision=revision)
         full = Path(scratch, "model.onnx")
         quantized = Path(scratch, "model_quantized.onnx")
@@ -115,23 +110,11 @@ class _LastHiddenState(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return self.model(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
 
 
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Hide the libraries' advice and progress bars, which a user cannot act on."""
-    disabled = logging.root.manager.disable
-    had_bars = transformers_logging.is_progress_bar_enabled()
-    logging.disable(max(disabled, logging.WARNING))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            transformers_logging.disable_progress_bar()
-            yield
-    finally:
-        logging.disable(disabled)
-        if had_bars:
-            transformers_logging.enable_progress_bar()
-
-
 if __name__ == "__main__":
-    if len(sys.argv) != 4:
-        sys.exit("usage: python export.py REPOSITORY REVISION FOLDER")
-    export_onnx(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    # The libraries' advice is nothing that a user can act on.
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    try:
+        export_onnx(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    except OSError as error:
+        sys.exit(str(error))

@@ -1,0 +1,46 @@
+"""`toolmask eval`."""
+
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from toolmask.cli.logs import progress, read
+from toolmask.cli.options import option, option_fields, read_json
+from toolmask.cli.selector_options import SelectorOptions, selector_options
+from toolmask.core.errors import SetupError
+from toolmask.evaluation.page import as_html
+from toolmask.evaluation.report import evaluate
+from toolmask.evaluation.tables import as_text
+from toolmask.formats.tools import tool_list
+
+
+@click.command("eval")
+@click.argument("sources", metavar="LOG...", nargs=-1, required=True)
+@option("--tools", type=click.File("rb"), help="The catalog, in place of each record's own.")
+@option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
+@selector_options
+def evaluate_command(
+    sources: tuple[str, ...],
+    tools: IO[bytes] | None,
+    as_json: bool,
+    html: Path | None,
+    **options: Any,
+) -> None:
+    """Replay logs, and say whether masking is safe and worthwhile for them."""
+    definitions = tool_list(read_json(tools)) if tools else None
+    selector = option_fields(SelectorOptions, options).selector()
+    logs = read(sources, tools)
+    report = evaluate(selector, logs.conversations, definitions, progress)
+    if logs.left_out:
+        warning = f"records that could not be used are left out: {logs.left_out:,}"
+        report = replace(report, warnings=[*report.warnings, warning])
+    click.echo(json.dumps(asdict(report)) if as_json else as_text(report))
+    if html:
+        try:
+            html.write_bytes(as_html(report))
+        except OSError as error:
+            raise SetupError(f"cannot write {html}: {error.strerror}") from error

@@ -1,0 +1,43 @@
+"""Reading logs for a command, with progress and problems on standard error."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, TypeVar
+
+import click
+
+from toolmask.evaluation.tables import printable
+from toolmask.logs.reader import Logs, read_logs
+
+T = TypeVar("T")
+_PROBLEMS_SHOWN = 20
+
+
+def say(message: str) -> None:
+    click.echo(printable(message), err=True)
+
+
+def progress(items: Sequence[T], label: str) -> Iterable[T]:
+    """A bar on a terminal; elsewhere, the label alone."""
+    with click.progressbar(items, label=label, file=sys.stderr) as bar:
+        yield from bar
+
+
+def read(sources: Sequence[str], tools_file: IO[bytes] | None) -> Logs:
+    numbers = itertools.count(1)
+
+    def on_problem(problem: str) -> None:
+        if (number := next(numbers)) <= _PROBLEMS_SHOWN:
+            say(problem)
+        elif number == _PROBLEMS_SHOWN + 1:
+            say("Further problems are only counted.")
+
+    ignored = [Path(tools_file.name)] if tools_file else []
+    logs = read_logs(sources, on_problem, ignored, progress)
+    say(
+        f"Records read: {logs.records:,}. Left out: {logs.left_out:,}. "
+        f"Conversations: {len(logs.conversations):,}."
+    )
+    return logs

@@ -1,0 +1,93 @@
+"""The options that choose a selector, which `select`, `eval` and `serve` share."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+
+from toolmask.cli.options import F, needing, option
+from toolmask.core.errors import SetupError
+from toolmask.core.model import TextModel
+from toolmask.selection.artifact import read_artifact
+from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS
+from toolmask.selector import Selector
+
+_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", re.ASCII)
+
+
+def _upstream(context: click.Context, parameter: click.Parameter, value: str) -> str:
+    if value != "bedrock" and not _URL.fullmatch(value):
+        raise SetupError("--upstream must be 'bedrock' or a URL such as http://127.0.0.1:8080/v1")
+    return value
+
+
+def model_options(command: F) -> F:
+    """Which encoder, and which Recommender."""
+    decorators: list[Callable[[F], F]] = [
+        option(
+            "--encoder",
+            type=click.Choice(list(ENCODERS)),
+            metavar="NAME",
+            help=f"One of {', '.join(ENCODERS)}. Without it: the artifact's, or {DEFAULT_ENCODER}.",
+        ),
+        option(
+            "--encoder-dir",
+            type=click.Path(path_type=Path),
+            metavar="DIR",
+            help="A folder with model_quantized.onnx and tokenizer.json, in place of the download.",
+        ),
+        option("--recommender", metavar="MODEL", help="A cheap upstream model for less-is-more."),
+        option(
+            "--upstream",
+            default="bedrock",
+            metavar="bedrock|URL",
+            callback=_upstream,
+            help="Bedrock, or the base URL of an OpenAI-compatible server.",
+        ),
+        option("--upstream-key", help="The key for an upstream URL."),
+    ]
+    for decorate in reversed(decorators):
+        command = decorate(command)
+    return command
+
+
+def selector_options(command: F) -> F:
+    explanation = "What `toolmask train` wrote: a folder, or its copy at an s3:// URL."
+    return option("--artifact", metavar="DIR", help=explanation)(model_options(command))
+
+
+@dataclass(frozen=True)
+class SelectorOptions:
+    encoder: str | None
+    encoder_dir: Path | None
+    recommender: str | None
+    upstream: str
+    upstream_key: str | None = field(repr=False)
+    artifact: str | None = None
+
+    def text_model(self) -> TextModel | None:
+        if not self.recommender:
+            return None
+        with needing("serve"):
+            from toolmask.upstreams.connect import UpstreamTextModel, connect
+        return UpstreamTextModel(connect(self.upstream, self.upstream_key), self.recommender)
+
+    def selector(self) -> Selector:
+        if not (self.artifact and self.artifact.startswith("s3://")):
+            return self._selector(Path(self.artifact) if self.artifact else None)
+        with needing("serve"):
+            from toolmask.stores.s3 import S3
+        with tempfile.TemporaryDirectory(prefix="toolmask-") as folder:
+            S3().download_artifact(self.artifact, Path(folder))
+            return self._selector(Path(folder))
+
+    def _selector(self, folder: Path | None) -> Selector:
+        return Selector(
+            encoder=self.encoder,
+            encoder_dir=self.encoder_dir,
+            artifact=read_artifact(folder) if folder else None,
+            recommender=self.text_model(),
+        )

@@ -1,0 +1,101 @@
+"""`toolmask train`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from toolmask.cli.logs import progress, read, say
+from toolmask.cli.options import needing, option, option_fields, read_json
+from toolmask.cli.selector_options import SelectorOptions, model_options
+from toolmask.core.errors import InputError
+from toolmask.formats.tools import read_tools, tool_list
+from toolmask.logs.reader import Logs
+from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
+from toolmask.selection.encoder import Encoder
+from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
+from toolmask.selection.methods.loading import METHODS
+
+
+@click.command()
+@click.argument("sources", metavar="[LOG]...", nargs=-1)
+@option("--tools", type=click.File("rb"), help="The catalog, if the logs do not hold it.")
+@option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="Where the artifact goes.",
+)
+@option("--method", type=click.Choice(METHODS), default=METHODS[0])
+@option(
+    "--recall",
+    type=click.FloatRange(0.5, 1, max_open=True),
+    default=0.99,
+    help="For fused: the share of steps in which the needed tool is to be shown.",
+)
+@model_options
+def train(
+    sources: tuple[str, ...],
+    tools: IO[bytes] | None,
+    out: Path,
+    method: str,
+    recall: float,
+    **options: Any,
+) -> None:
+    """Write an artifact from logs: files, folders or s3:// URLs, plain or gzipped."""
+    with needing("train"):
+        from toolmask.training.train import train as fit
+
+    existing_files(out)  # Refuses someone else's folder before the work, not after it.
+    chosen = option_fields(SelectorOptions, options)
+    files = locate_encoder(chosen.encoder or DEFAULT_ENCODER, chosen.encoder_dir)
+    given = read_tools(tool_list(read_json(tools))) if tools else None
+    logs = read(sources, tools) if sources else Logs()
+    if sources and not logs.conversations:
+        raise InputError("the logs hold no usable record")
+    catalog = list(logs.tools.values()) if given is None else given
+    offered = {tool.name for tool in catalog}
+    unknown = Counter(n for c in logs.conversations for _, n in c.steps() if n not in offered)
+    if unknown and catalog:
+        names = ", ".join(name for name, _ in unknown.most_common(5))
+        say(f"Calls left out, of tools that are not in the catalog: {unknown.total():,} ({names}).")
+
+    writer = chosen.text_model()
+    artifact = fit(logs.conversations, catalog, Encoder(files), method, recall, writer, progress)
+    version = write_artifact(artifact, files, out)
+    click.echo(f"Wrote {out}: {artifact.method}, {len(catalog):,} tools, version {version}.")
+    for line in _findings(artifact, len(logs.conversations), has_writer=writer is not None):
+        click.echo(line)
+
+
+def _findings(artifact: Artifact, conversations: int, has_writer: bool) -> list[str]:
+    if artifact.method == UNTRAINED:
+        return ["With no logs, it holds only the tools' vectors, which make start-up faster."]
+    measured = artifact.measured
+    lines = [
+        f"Trained on {measured['steps']:,} calls in {measured['conversations']:,} conversations."
+    ]
+    if measured["conversations"] < conversations:
+        lines.append(f"That is a random sample of the {conversations:,}, to fit in memory.")
+    if "recall" in measured:
+        lines.append(
+            f"On held-out folds: recall {measured['recall']:.1%}, "
+            f"{measured['tools_shown']:.1f} tools shown, top-1 {measured['top_1']:.1%}."
+        )
+    if artifact.parameters.get("threshold") == 0:
+        lines.append("These logs cannot vouch for that recall, so the untrained shortlist is kept.")
+    if measured.get("unreadable_steps", 0) > measured["steps"] / 10:
+        lines.append(
+            f"The encoder could not read {measured['unreadable_steps']:,} of the steps, and shows "
+            "every tool there. For other languages, choose the multilingual --encoder."
+        )
+    if has_writer and (usage := measured.get("writer_usage")):
+        lines.append(
+            f"The Recommender's model wrote {measured['written_requests']:,} requests, for "
+            f"{usage['input_tokens']:,} tokens in and {usage['output_tokens']:,} out."
+        )
+    elif artifact.method == "less-is-more":
+        lines.append("With no --recommender, Level 2 holds only the logs' own requests.")
+    return lines

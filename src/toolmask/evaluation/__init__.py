@@ -1,0 +1,1 @@
+"""Replays logs through a selector, and reports on it."""

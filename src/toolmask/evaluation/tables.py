@@ -1,0 +1,70 @@
+"""A report as tables of text, for the terminal and the page alike."""
+
+from dataclasses import dataclass
+
+from toolmask.evaluation.report import Report
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def heading(report: Report) -> str:
+    selector = (
+        report.method
+        if report.method == report.artifact
+        else f"{report.method} ({report.artifact})"
+    )
+    return f"{selector} on {report.overall.steps:,} steps of {report.conversations:,} conversations"
+
+
+def tables(report: Report) -> list[Table]:
+    overall, usage = report.overall, report.recommender_usage
+    summary = [
+        ["Recall per step", f"{report.step_recall:.1%}"],
+        ["Conversations with no miss", f"{report.conversation_recall:.1%}"],
+        ["Tools shown", f"{overall.tools_shown:.1f} of {overall.tools_offered:.0f}"],
+        ["Tool tokens shown", f"{overall.tokens_shown:,.0f} of {overall.tokens_offered:,.0f}"],
+        ["Reasons", ", ".join(f"{reason} {n:,}" for reason, n in report.reasons.items())],
+    ]
+    if usage.input_tokens or usage.output_tokens:
+        spent = f"{usage.input_tokens:,} in, {usage.output_tokens:,} out, over all steps"
+        summary.append(["Recommender tokens", spent])
+    plans = [
+        [
+            *(length, f"{f.steps:,}", f"{f.recall:.1%}"),
+            *(f"{f.top_1:.3f}", f"{f.mrr:.3f}", f"{f.f1:.3f}", f"{f.tools_shown:.1f}"),
+        ]
+        for length, f in {**report.by_plan_length, "all": overall}.items()
+    ]
+    missed = [
+        [m.tool, f"{m.misses} of {m.calls}", example["source"], example["request"]]
+        if index == 0
+        else ["", "", example["source"], example["request"]]
+        for m in report.most_missed
+        for index, example in enumerate(m.examples)
+    ]
+    every = [
+        Table("Summary, with 95% intervals", [], summary),
+        Table("By plan length", ["Calls", "Steps", "Recall", "Top-1", "MRR", "F1", "Shown"], plans),
+        Table("Most often missed", ["Tool", "Missed", "Example", "Request"], missed),
+    ]
+    return [table for table in every if table.rows]
+
+
+def as_text(report: Report) -> str:
+    lines = [heading(report), *(f"Warning: {warning}" for warning in report.warnings)]
+    for table in tables(report):
+        rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows) if row]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", table.title]
+        lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, "", report.verdict])
+
+
+def printable(text: str) -> str:
+    """Someone else's text, unable to steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,0 +1,1 @@
+"""Reads conversations from logs as users have them."""

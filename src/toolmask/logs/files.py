@@ -1,0 +1,83 @@
+"""Finds log files, on disk or in S3, and reads them as text."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING
+
+from toolmask.core.errors import InputError, missing_extra
+
+if TYPE_CHECKING:
+    from toolmask.stores.s3 import S3
+
+_LOG_NAME = re.compile(r"[^.].*\.(json|jsonl|ndjson|log|gz)", re.IGNORECASE)
+# Bedrock puts a body over 100 KB in a file of its own, which the call's record names.
+_SIDE_FILE = re.compile(r".*[/\\]data[/\\][^/\\]+_(input|output)[^/\\]*")
+
+
+class LogFiles:
+    def __init__(self, sources: Sequence[str], ignored: Collection[Path] = ()) -> None:
+        """`ignored` files, such as the catalog, are passed over where they lie in a folder."""
+        self._ignored = {path.resolve() for path in ignored}
+        self._side_files: dict[str, str] = {}
+        found = [name for source in sources for name in self._expand(source)]
+        self.names = list({_place(name): name for name in found}.values())
+
+    def text(self, name: str) -> str:
+        try:
+            data = self._s3.read(name) if _in_s3(name) else Path(name).read_bytes()
+            data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+            return data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise InputError(f"{name}:{line}: not valid {error.encoding} text") from error
+        except (EOFError, OSError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or f"damaged gzip data: {error}"
+            raise InputError(f"cannot read {name}: {cause}") from error
+
+    def side_file(self, url: str, log: str) -> str:
+        """The text of the body that a record in the file `log` has at `url`."""
+        name = url.rpartition("/")[2]
+        if name in self._side_files:
+            return self.text(self._side_files[name])
+        if _in_s3(log):
+            return self.text(url)
+        if (beside := Path(log).parent / "data" / name).is_file():
+            return self.text(str(beside))
+        raise InputError(f"its body is in data/{name}, which is not among the logs")
+
+    def _expand(self, source: str) -> list[str]:
+        if _in_s3(source):
+            names = self._s3.urls(source)
+        elif Path(source).is_dir():
+            paths = (path for path in sorted(Path(source).rglob("*")) if path.is_file())
+            names = [str(path) for path in paths if path.resolve() not in self._ignored]
+        else:
+            names = [source]
+        if names == [source]:
+            return names
+        self._side_files |= {PurePath(n).name: n for n in names if _SIDE_FILE.fullmatch(n)}
+        logs = [n for n in names if _LOG_NAME.fullmatch(PurePath(n).name)]
+        if not (logs := [name for name in logs if not _SIDE_FILE.fullmatch(name)]):
+            raise InputError(f"no log files (.json, .jsonl, .ndjson, .log, .gz) in {source}")
+        return logs
+
+    @cached_property
+    def _s3(self) -> "S3":
+        try:
+            from toolmask.stores.s3 import S3
+        except ModuleNotFoundError as error:
+            raise missing_extra("train", error) from error
+        return S3()
+
+
+def _in_s3(name: str) -> bool:
+    return name.startswith("s3://")
+
+
+def _place(name: str) -> str:
+    return name if _in_s3(name) else str(Path(name).resolve())

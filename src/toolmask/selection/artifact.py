@@ -1,0 +1,165 @@
+"""An artifact: a folder with a JSON manifest and arrays. docs/training.md gives the format."""
+
+import hashlib
+import io
+import json
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from toolmask.core.errors import SetupError
+from toolmask.core.json_data import Json
+from toolmask.selection.encoder import Floats
+from toolmask.selection.encoder_files import (
+    MODEL_FILE,
+    TOKENIZER_FILE,
+    EncoderFiles,
+    encoder_spec,
+    sha256,
+)
+from toolmask.selection.methods.method import Arrays
+from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+UNTRAINED = "untrained"
+_ARRAYS = "arrays.npz"
+# Each file lies in a folder named for its checksum, so a new one never overwrites a live one.
+_FILE_PATH = re.compile(r"[0-9a-f]{16}/\w+\.\w+")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    method: str
+    encoder: str
+    default_weights: Mapping[str, float]
+    """Kept with the artifact, whose threshold was set beside them."""
+    tools: list[str] = field(default_factory=list)
+    parameters: Json = field(default_factory=dict)
+    measured: Json = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+    version: str = UNTRAINED
+    encoder_dir: Path | None = None
+    """Set if the artifact carries its encoder."""
+
+    @classmethod
+    def untrained(cls, encoder: str) -> "Artifact":
+        return cls(UNTRAINED, encoder, DEFAULT_WEIGHTS[encoder_spec(encoder).name])
+
+    @property
+    def known_vectors(self) -> dict[int, Floats]:
+        if "text_ids" not in self.arrays:
+            return {}
+        return dict(zip(self.arrays["text_ids"].tolist(), self.arrays["text_vectors"], strict=True))
+
+
+def read_artifact(folder: Path) -> Artifact:
+    try:
+        content = (folder / MANIFEST).read_bytes()
+    except OSError as error:
+        raise SetupError(f"{folder} is not an artifact: {MANIFEST}: {error.strerror}") from error
+    manifest = parse_manifest(content, str(folder))
+    paths = {}
+    for name, checksum in manifest["files"].items():
+        path = paths[Path(name).name] = folder / name
+        if sha256(path) != checksum:
+            raise SetupError(f"{path} does not match the checksum in its manifest")
+    try:
+        encoder = manifest["encoder"]
+        if encoder["revision"] != encoder_spec(encoder["name"]).revision:
+            raise SetupError(f"{folder} was trained with another revision of {encoder['name']}")
+        with np.load(paths[_ARRAYS], allow_pickle=False) as arrays:
+            return Artifact(
+                method=manifest["method"],
+                encoder=encoder["name"],
+                default_weights=manifest["default_weights"],
+                tools=manifest["tools"],
+                parameters=manifest["parameters"],
+                measured=manifest["measured"],
+                arrays=dict(arrays),
+                version=_version(manifest),
+                encoder_dir=paths[MODEL_FILE].parent if MODEL_FILE in paths else None,
+            )
+    except (LookupError, TypeError, ValueError) as error:
+        raise SetupError(f"{folder} is a damaged artifact: {error!r}") from error
+
+
+def parse_manifest(content: bytes, source: str) -> Json:
+    """Checks the format's version, and that the files lie inside the artifact."""
+    try:
+        manifest: Json = json.loads(content)
+        version = manifest["toolmask_artifact"]
+        whole = version != FORMAT_VERSION or all(
+            map(_FILE_PATH.fullmatch, manifest["files"].keys())
+        )
+    except (AttributeError, LookupError, TypeError, ValueError):
+        whole = False
+    if not whole:
+        raise SetupError(f"{source}/{MANIFEST} is not the manifest of a toolmask artifact")
+    if version != FORMAT_VERSION:
+        raise SetupError(f"{source} has artifact format {version}; upgrade toolmask to open it")
+    return manifest
+
+
+def existing_files(folder: Path) -> list[str]:
+    """The files of the artifact in `folder`, if any. Refuses anyone else's manifest."""
+    if not (folder / MANIFEST).exists():
+        return []
+    return list(parse_manifest((folder / MANIFEST).read_bytes(), str(folder))["files"])
+
+
+def write_artifact(artifact: Artifact, encoder: EncoderFiles, folder: Path) -> str:
+    """Returns the version. Until the manifest is replaced, the old artifact stands whole."""
+    packed = io.BytesIO()
+    np.savez(packed, allow_pickle=False, **artifact.arrays)
+    try:
+        old = existing_files(folder)
+        files = _store(folder, {_ARRAYS: packed.getvalue()})
+        if not encoder.spec.published:  # Another export of it might not give the same vectors.
+            model, tokenizer = encoder.model.read_bytes(), encoder.tokenizer.read_bytes()
+            files |= _store(folder, {MODEL_FILE: model, TOKENIZER_FILE: tokenizer})
+        manifest = {
+            "toolmask_artifact": FORMAT_VERSION,
+            "method": artifact.method,
+            "encoder": {"name": encoder.spec.name, "revision": encoder.spec.revision},
+            "parameters": artifact.parameters,
+            "measured": artifact.measured,
+            "files": files,
+            "default_weights": dict(artifact.default_weights),
+            "tools": artifact.tools,
+        }
+        _replace(folder / MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())
+        for path in (folder / name for name in old if name not in files):
+            path.unlink(missing_ok=True)
+            if path.parent.is_dir() and not any(path.parent.iterdir()):
+                path.parent.rmdir()
+    except OSError as error:
+        raise SetupError(f"cannot write the artifact to {folder}: {error.strerror}") from error
+    return _version(manifest)
+
+
+def _store(folder: Path, contents: dict[str, bytes]) -> dict[str, str]:
+    checksums = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    subfolder = next(iter(checksums.values()))[:16]
+    (folder / subfolder).mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        _replace(folder / subfolder / name, content)
+    return {f"{subfolder}/{name}": checksum for name, checksum in checksums.items()}
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as scratch:
+        with (partial := Path(scratch, path.name)).open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+
+
+def _version(manifest: Json) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""The ranking methods, as they serve. `toolmask.training` fits them."""

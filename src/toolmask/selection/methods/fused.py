@@ -1,0 +1,116 @@
+"""`fused`: shared weights on the signals, plus per-tool weights learned from logs."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.json_data import Json
+from toolmask.core.selection import Reason
+from toolmask.selection.catalog import Catalog, Match
+from toolmask.selection.encoder import Floats
+from toolmask.selection.methods.fused_features import (
+    TERM_SLOTS,
+    VECTOR_SLOTS,
+    Vocabulary,
+    fill_slots,
+    history_terms,
+    text_terms,
+)
+from toolmask.selection.methods.known_tools import KnownTools, fits_by_description
+from toolmask.selection.methods.method import Arrays, Flags, Ranking
+from toolmask.selection.methods.untrained import Untrained
+from toolmask.selection.signals import read_signals, softmax
+
+_CACHED_MESSAGES = 512
+_RARE_USES = 2
+_PLAIN_MATCH = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Safeguards:
+    """What the descriptions say about a step, for where the logs cannot be trusted."""
+
+    untrained: Ranking
+    also_shown: Flags
+    trust_logs: bool
+
+    @classmethod
+    def of(
+        cls, untrained: Ranking, required: list[int], uses: Floats, like_logs: bool
+    ) -> "Safeguards":
+        described = untrained.probabilities
+        also_shown = (uses < _RARE_USES) & fits_by_description(described)
+        also_shown |= (
+            described >= _PLAIN_MATCH
+        )  # The logs may never have seen this change of topic.
+        also_shown[required] = True
+        return cls(untrained, also_shown, like_logs)
+
+    def shortlist(self, probabilities: Floats, threshold: float) -> Ranking:
+        """Never longer than the untrained list. A threshold of 0 says that none could be set."""
+        untrained = self.untrained
+        shown = self.also_shown | (probabilities >= min(threshold, probabilities.max()))
+        shorter = np.count_nonzero(shown) <= np.count_nonzero(untrained.shown)
+        if threshold and self.trust_logs and shorter:
+            return Ranking(probabilities, shown)
+        if threshold and untrained.reason is Reason.SMALL_CATALOG:
+            return Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)
+        return Ranking(probabilities, untrained.shown, untrained.reason)
+
+
+class Fused:
+    def __init__(
+        self, arrays: Arrays, parameters: Json, known: KnownTools, untrained: Untrained
+    ) -> None:
+        self._arrays, self._known, self._untrained = arrays, known, untrained
+        self._terms = Vocabulary(arrays["term_ids"], arrays["term_rarity"])
+        self._history = Vocabulary(arrays["history_ids"], np.ones(0, np.float32))
+        self._threshold = parameters["threshold"]
+        self._least_likeness = parameters["least_likeness"]
+        self._vector_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_vector)
+        self._term_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_terms)
+
+    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+        signals = read_signals(conversation, catalog)
+        rows, _ = self._history.find(history_terms(conversation))
+        own = self._sparse_sum("history", rows, np.ones(len(rows), np.float32), len(self._known))
+        slots = fill_slots(signals, conversation)
+        for slot, messages in enumerate(slots.messages):
+            for weight, match in messages:
+                own += weight * self._vector_scores(match)[0][slot]
+        for slot, texts in enumerate(slots.texts):
+            for weight, text in texts:
+                own += weight * self._term_scores(text)[slot]
+        shared = self._arrays["shared"] @ signals.values
+        probabilities = softmax(shared + self._known.spread(own, catalog))
+        like_logs = self._vector_scores(signals.request)[1] >= self._least_likeness
+        safeguards = Safeguards.of(
+            self._untrained.judge(signals),
+            signals.required,
+            self._known.uses(catalog),
+            signals.readable and like_logs,
+        )
+        return safeguards.shortlist(probabilities, self._threshold)
+
+    def _score_vector(self, match: Match) -> tuple[Floats, float]:
+        """What it adds to each known tool in each slot, and its likeness to the logs' requests."""
+        scores = np.zeros((len(VECTOR_SLOTS), len(self._known)), np.float32)
+        scores[self._arrays["vector_slots"]] = match.vector @ self._arrays["vector_weights"]
+        return scores, float((self._arrays["landmarks"] @ match.vector).max())
+
+    def _score_terms(self, text: str) -> Floats:
+        rows, values = self._terms.tf_idf(*text_terms(text))
+        scores = self._sparse_sum("term", rows, values, len(TERM_SLOTS) * len(self._known))
+        return scores.reshape(len(TERM_SLOTS), -1)
+
+    def _sparse_sum(self, table: str, rows: NDArray[np.intp], values: Floats, width: int) -> Floats:
+        """Rows of a CSR matrix, scaled and added up."""
+        offsets = self._arrays[f"{table}_offsets"]
+        starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
+        entries = np.repeat(starts + lengths - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        weights = self._arrays[f"{table}_weights"][entries] * np.repeat(values, lengths)
+        columns = self._arrays[f"{table}_columns"][entries]
+        return np.bincount(columns, weights, width).astype(np.float32)

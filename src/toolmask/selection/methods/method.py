@@ -1,0 +1,33 @@
+"""What every method takes and gives."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.model import Usage
+from toolmask.core.selection import Reason
+from toolmask.selection.catalog import Catalog
+from toolmask.selection.encoder import Floats
+
+Flags = NDArray[np.bool_]
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    probabilities: Floats
+    shown: Flags
+    reason: Reason = Reason.SHORTLIST
+    usage: Usage = field(default_factory=Usage)
+
+    @classmethod
+    def show_all(cls, probabilities: Floats, reason: Reason) -> "Ranking":
+        return cls(probabilities, np.ones(len(probabilities), bool), reason)
+
+
+class Method(Protocol):
+    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking: ...
