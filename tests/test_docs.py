@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.processes import ROOT, run
 from tests.support.samples import MODEL, TOOLS, user
+from toolmask import Selector
 
 
 def blocks(page, language):
@@ -21,6 +22,14 @@ def test_the_first_command_prints_what_the_readme_shows():
         [float(n.replace(",", "")) for n in re.findall(number, text)] for text in (printed, shown)
     )
     assert ours == pytest.approx(theirs, rel=0.15)  # int8 arithmetic differs between processors.
+
+
+def test_the_training_commands_run(tmp_path):
+    (block,) = [block for block in blocks("README.md", "sh") if "toolmask train" in block]
+    for command in block.replace("build/", f"{tmp_path}/").splitlines():
+        run(*shlex.split(command))
+    assert Selector.load(tmp_path / "shop").artifact.method == "fused"
+    assert "Recall against tokens" in (tmp_path / "report.html").read_text()
 
 
 def test_the_python_examples_run(serve, bedrock, monkeypatch):

@@ -82,9 +82,10 @@ def test_in_an_array_the_line_is_the_records_own(tmp_path):
     [
         (gzip.compress(LINES[0].encode())[:-9], "damaged gzip data"),
         (b'{}\n{"a": "caf\xe9"}', "log:2: not valid utf-8"),
+        (b'[\n{"messages": []},\n{"messa', "log:3: not valid JSON"),
         (None, "No such file"),
     ],
-    ids=["cut", "latin-1", "absent"],
+    ids=["cut", "latin-1", "broken-array", "absent"],
 )
 def test_a_file_that_cannot_be_read_stops_the_run(tmp_path, content, cause):
     if content:
@@ -130,6 +131,7 @@ def invocations(request, *names):
     messages.append(assistant([{"text": "Done."}]))
     for n in range(1, len(messages), 2):
         body = {"messages": messages[:n], "toolConfig": {"tools": CONVERSE_TOOLS[:3]}}
+        body["system"] = [{"text": f"It is minute {n}."}]
         yield {
             "schemaType": "ModelInvocationLog",
             "input": {"inputBodyJson": body},

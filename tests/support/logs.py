@@ -22,7 +22,7 @@ def shop_log(numbers):
         choose = random.Random(number).choice
         request, plan = choose(list(PLANS.items()))
         calls = [message for name in plan for message in exchange(name)]
-        text = choose(OPENINGS) + request.format(n=1000 + number)
+        text = choose(OPENINGS) + request.format(n=choose(range(1000, 10_000)))
         yield {"messages": [user(text), *calls, assistant("Done.")]}
 
 

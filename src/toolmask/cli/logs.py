@@ -8,6 +8,7 @@ from typing import IO, TypeVar
 
 import click
 
+from toolmask.core.errors import InputError
 from toolmask.evaluation.tables import printable
 from toolmask.logs.reader import Logs, read_logs
 
@@ -40,4 +41,6 @@ def read(sources: Sequence[str], tools_file: IO[bytes] | None) -> Logs:
         f"Records read: {logs.records:,}. Left out: {logs.left_out:,}. "
         f"Conversations: {len(logs.conversations):,}."
     )
+    if not logs.conversations:
+        raise InputError("the logs hold no usable record")
     return logs

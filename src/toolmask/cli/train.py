@@ -9,7 +9,6 @@ import click
 from toolmask.cli.logs import progress, read, say
 from toolmask.cli.options import needing, option, option_fields, read_json
 from toolmask.cli.selector_options import SelectorOptions, model_options
-from toolmask.core.errors import InputError
 from toolmask.formats.tools import read_tools, tool_list
 from toolmask.logs.reader import Logs
 from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
@@ -53,8 +52,6 @@ def train(
     files = locate_encoder(chosen.encoder or DEFAULT_ENCODER, chosen.encoder_dir)
     given = read_tools(tool_list(read_json(tools))) if tools else None
     logs = read(sources, tools) if sources else Logs()
-    if sources and not logs.conversations:
-        raise InputError("the logs hold no usable record")
     catalog = list(logs.tools.values()) if given is None else given
     offered = {tool.name for tool in catalog}
     unknown = Counter(n for c in logs.conversations for _, n in c.steps() if n not in offered)

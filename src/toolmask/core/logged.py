@@ -31,6 +31,8 @@ def prefix_identities(conversation: Conversation) -> list[int]:
     """A hash of the first message, of the first two, and so on."""
     running, identities = hashlib.blake2b(digest_size=8), []
     for message in conversation.messages:
-        running.update(compact_json([message.role, message.text, message.calls]).encode())
+        # Instructions often hold the time, and so differ between the calls of one conversation.
+        text = "" if message.role == "system" else message.text
+        running.update(compact_json([message.role, text, message.calls]).encode())
         identities.append(int.from_bytes(running.digest()))
     return identities

@@ -37,7 +37,7 @@ def read_logs(
     files, logs, merger = LogFiles(sources, ignored), Logs(), _Merger()
     catalogs: dict[str, tuple[list[Any], dict[str, Tool]]] = {}
     for name in progress(files.names, "Reading"):
-        for line, record in split_records(files.text(name)):
+        for line, record in split_records(files.text(name), name):
             logs.records += 1
             try:
                 if isinstance(record, InputError):

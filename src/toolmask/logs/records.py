@@ -10,13 +10,16 @@ from toolmask.core.errors import InputError
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
 _SEPARATOR = re.compile(r"[\s,]*")
-_SPANS_LINES = re.compile(r"[\[{]\s*\n|\[\s*\{[^\n]*,\s*\n")
+_SPANS_LINES = re.compile(r"[^\n]*[\[{,][ \t\r]*\n")
 
 
-def split_records(text: str) -> Iterator[tuple[int, Any]]:
-    """Each record with its line. One that is not JSON comes as an InputError."""
+def split_records(text: str, name: str) -> Iterator[tuple[int, Any]]:
+    """Each record with its line. A line that is not JSON comes as an InputError."""
     if _SPANS_LINES.match(text, _skip(_SPACE, text, 0)):
-        yield from _values(text)
+        for number, record in _values(text):
+            if isinstance(record, InputError):  # There is no telling how many records follow it.
+                raise InputError(f"{name}:{number}: {record}")
+            yield number, record
         return
     # Only a newline ends a line: JSON strings may hold the other line separators.
     for number, line in enumerate(text.split("\n"), 1):
