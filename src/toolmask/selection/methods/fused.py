@@ -43,9 +43,8 @@ class Safeguards:
     ) -> "Safeguards":
         described = untrained.probabilities
         also_shown = (uses < _RARE_USES) & fits_by_description(described)
-        also_shown |= (
-            described >= _PLAIN_MATCH
-        )  # The logs may never have seen this change of topic.
+        # The logs may never have seen this change of topic.
+        also_shown |= described >= _PLAIN_MATCH
         also_shown[required] = True
         return cls(untrained, also_shown, like_logs)
 
