@@ -107,10 +107,14 @@ def test_the_threshold_keeps_a_rare_branch_unless_recall_is_lowered(tmp_path):
     records = list(shop_log(range(400)))
     for record in records[::12]:  # About 3% of the steps, and nothing foretells them.
         record["messages"][1:3] = exchange("lookup_employee")
-    for recall, shown in [("0.99", True), ("0.8", False)]:
+    fresh, share_shown = [record["messages"][:1] for record in shop_log(range(500, 600))], {}
+    for recall in (0.99, 0.8):
         trained, _ = train(tmp_path, records, "--recall", recall)
-        assert ("lookup_employee" in trained.select(PURPLE, TOOLS).names) is shown
-        assert trained.artifact.measured["recall"] >= float(recall)
+        assert trained.artifact.measured["recall"] >= recall
+        shown = ["lookup_employee" in trained.select(request, TOOLS).names for request in fresh]
+        share_shown[recall] = sum(shown) / len(fresh)
+    assert share_shown[0.99] > 0.67  # Or the branch alone would cost over 1% of the steps.
+    assert share_shown[0.8] < 0.33
 
 
 def test_logs_past_the_memory_limit_are_sampled_and_it_says_so(tmp_path, monkeypatch):
