@@ -45,6 +45,11 @@ class Fitted:
     measured: Json = field(default_factory=dict)
 
 
+def group_numbers(steps: Sequence[Demonstration]) -> NDArray[np.intp]:
+    """Each step's group, numbered from 0 without gaps, for dealing groups into folds."""
+    return np.unique(np.array([step.group for step in steps], "u8"), return_inverse=True)[1]
+
+
 def count_uses(steps: Iterable[Demonstration], tools: int) -> NDArray[np.int64]:
     """In how many groups each tool was called: one conversation's repeats prove little."""
     called = [row for _, row in {(step.group, step.called) for step in steps}]

@@ -14,7 +14,7 @@ from toolmask.selection.encoder import Floats
 from toolmask.selection.methods.dtdr import histories, linear_text, request_text
 from toolmask.selection.methods.method import Flags
 from toolmask.training.clustering import k_means
-from toolmask.training.demonstrations import Fitted, Task
+from toolmask.training.demonstrations import Fitted, Task, group_numbers
 
 _INVERSE_L2 = 30
 _FAMILIAR_SHARE = 0.99
@@ -65,8 +65,8 @@ def _vectors(task: Task, text: Callable[[Conversation], str]) -> Floats:
 
 def _most_of(task: Task) -> Flags:
     """All but a fifth, whose distances then say how far a familiar request can be."""
-    openings, groups = np.unique(np.array([s.group for s in task.steps], "u8"), return_inverse=True)
-    if len(openings) < _FEWEST_OPENINGS:
+    groups = group_numbers(task.steps)
+    if groups.max() + 1 < _FEWEST_OPENINGS:
         raise InputError(f"DTDR needs at least {_FEWEST_OPENINGS} different conversations")
     kept: Flags = groups % 5 != 0
     return kept

@@ -15,7 +15,7 @@ from toolmask.selection.methods.fused_features import TERM_SLOTS
 from toolmask.selection.methods.method import Arrays
 from toolmask.selection.signals import softmax
 from toolmask.training.clustering import k_means
-from toolmask.training.demonstrations import Fitted, Task, count_uses
+from toolmask.training.demonstrations import Fitted, Task, count_uses, group_numbers
 from toolmask.training.fused_problem import FusedProblem, fused_problem
 from toolmask.training.softmax_model import Rows, Weights, fit
 
@@ -28,9 +28,7 @@ _UNFAMILIAR_SHARE = 0.005
 def train_fused(task: Task) -> Fitted:
     data = fused_problem(task)
     problem, defaults = data.problem, task.untrained.weights
-    folds = (
-        np.unique(np.array([s.group for s in task.steps], "u8"), return_inverse=True)[1] % _FOLDS
-    )
+    folds = group_numbers(task.steps) % _FOLDS
     requests = np.array([evidence.request for evidence in data.evidence])
     landmarks = unit(k_means(requests[folds % 2 == 0], per_cluster=4, most=128))
     likeness = (requests @ landmarks.T).max(axis=1)
