@@ -22,7 +22,7 @@ from toolmask.training.dtdr import train_dtdr_clusters, train_dtdr_linear
 from toolmask.training.fused import train_fused
 from toolmask.training.less_is_more import train_less_is_more
 
-# Training `fused` holds about 150 bytes for each pair of a step and a tool.
+# Training `fused` holds about 300 bytes for each pair of a step and a tool.
 MOST_PAIRS = 30_000_000
 _TRAINERS: dict[str, Callable[[Task], Fitted]] = {
     "fused": train_fused,
