@@ -37,6 +37,8 @@ class Api(Construct):
             rest_api_name=Aws.STACK_NAME,
             endpoint_types=[apigateway.EndpointType.REGIONAL],
             api_key_source_type=apigateway.ApiKeySourceType.AUTHORIZER,
+            # Or a plain handler's Converse stream would reach the client as base64.
+            binary_media_types=None if config.streaming else ["*/*"],
             cloud_watch_role=False,
             deploy_options=apigateway.StageOptions(
                 stage_name=config.stage, throttling_rate_limit=rate, throttling_burst_limit=burst

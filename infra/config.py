@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from infra.tiers import TIERS, Tier
 from toolmask.core.errors import SetupError
-from toolmask.policy import Policy
+from toolmask.policy.rules import Policy
 
 # Each keeps prompts within the region's own country.
 _DEFAULT_MODELS = {
@@ -65,7 +65,7 @@ def read_config(context: Callable[[str], object], region: str | None) -> Config:
         region=region,
         stage=matching("stage", text("stage", "prod"), *stage),
         tier=TIERS[choice("tier", TIERS, "small")],
-        policy=choice("policy", list(Policy), Policy.OBSERVE),
+        policy=choice("policy", list(Policy), Policy.CHEAPEST),
         models=tuple(matching("models", model, *model_id) for model in dict.fromkeys(models)),
         architecture=choice("architecture", ("arm64", "x86_64"), "arm64"),
         streaming=flag("streaming", "true") and not emulator,

@@ -8,6 +8,7 @@ from constructs import Construct
 
 from infra.waivers import waive
 
+_ACTIONS = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
 _PROFILE_PREFIXES = ("apac", "au", "ca", "eu", "global", "in", "jp", "us")
 
 
@@ -37,7 +38,5 @@ class ModelAccess(Construct):
 
     def _allow(self, resources: list[str], conditions: dict[str, object] | None = None) -> None:
         self.policy.add_statements(
-            iam.PolicyStatement(
-                actions=["bedrock:InvokeModel"], resources=resources, conditions=conditions
-            )
+            iam.PolicyStatement(actions=_ACTIONS, resources=resources, conditions=conditions)
         )

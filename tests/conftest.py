@@ -1,9 +1,10 @@
+import json
 import os
 import sys
 import tempfile
 import uuid
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 
 import boto3
 import pytest
@@ -13,8 +14,9 @@ from tests.support.environment import isolate, pointed_at
 
 isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 
+from tests.support.agents import ConverseAgent, OpenAIAgent  # noqa: E402
 from tests.support.emulator import run_ministack  # noqa: E402
-from tests.support.gateway import running  # noqa: E402
+from tests.support.gateway import Clock, running  # noqa: E402
 from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
 from tests.support.samples import TOOLS_FILE  # noqa: E402
 from tests.support.standins import BedrockStandIn, OpenAIStandIn  # noqa: E402
@@ -55,6 +57,32 @@ def openai_server():
         yield server
 
 
+@pytest.fixture(params=["bedrock", "url"])
+def upstream(request, bedrock, openai_server):
+    """The stand-in, and the option that points at it."""
+    if request.param == "bedrock":
+        return bedrock, ["--upstream", "bedrock"]
+    return openai_server, ["--upstream", openai_server.url]
+
+
+@pytest.fixture(params=["openai", "openai-stream", "boto3", "boto3-stream"])
+def agent(request):
+    """Makes an agent of each kind, given a gateway."""
+    kind, _, streams = request.param.partition("-")
+    return partial(OpenAIAgent if kind == "openai" else ConverseAgent, streams=bool(streams))
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def records(capsys):
+    """The log's records since it was last asked."""
+    return lambda: [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+
 @pytest.fixture
 def serve(selector, bedrock, monkeypatch):
     """Starts the app of `toolmask serve ARGUMENTS` on loopback, sharing the untrained selector."""
@@ -63,8 +91,11 @@ def serve(selector, bedrock, monkeypatch):
         return Selector(**options) if any(options.values()) else selector
 
     monkeypatch.setattr("toolmask.cli.selector_options.Selector", shared)
+    # So that no test depends on chance, or on how fast this machine embeds a catalog.
+    monkeypatch.setenv("TOOLMASK_CONTROL", "0")
+    monkeypatch.setenv("TOOLMASK_SELECT_SECONDS", "120")
     with ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(running(*arguments))
+        yield lambda *arguments, **options: stack.enter_context(running(*arguments, **options))
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,12 @@ import shlex
 import pytest
 
 from layers.build import LAMBDA_PYTHON, MAX_MIB, Bundle
+from tests.support.agents import ConverseAgent, OpenAIAgent, until_seen
 from tests.support.emulator import synth
 from tests.support.gateway import Clients
 from tests.support.processes import ROOT, free_port, run, server_process
-from tests.support.samples import REFUND, REFUND_PLAN, TOOLS
+from tests.support.samples import REFUND, REFUND_PLAN, TOOLS, UNRELATED
+from tests.support.turns import Turn
 
 pytestmark = pytest.mark.system
 
@@ -58,6 +60,8 @@ def lambda_environment(assembly, bundle, tmp_path):
         "PATH": f"{tmp_path}:/usr/bin:/bin",
         "PYTHONPATH": bundle.layer / "python",
         "TOOLMASK_TABLE": "sessions",
+        # Emulation is many times slower than the time budget allows for.
+        "TOOLMASK_SELECT_SECONDS": 600,
     }
 
 
@@ -71,14 +75,23 @@ def assert_like_native(answer, selector):
     assert dict(answer["ranking"]) == pytest.approx(dict(native.ranking), abs=0.02)
 
 
-def test_the_start_script_serves_a_select_request(bundle, lambda_environment, selector, tmp_path):
+def test_the_start_script_selects_and_streams(
+    bundle, lambda_environment, selector, bedrock, tmp_path
+):
     port = free_port()
     clients = Clients(f"http://127.0.0.1:{port}")
-    env = lambda_environment | {"AWS_LWA_PORT": port}
+    env = lambda_environment | {"AWS_LWA_PORT": port, "TOOLMASK_POLICY": "every-step"}
     ready = clients.url + env["AWS_LWA_READINESS_CHECK_PATH"]
     command = [*HIDE_CPU_FILES, bundle.function / "run.sh"]
     with server_process(command, ready, tmp_path / "log", env, cwd=tmp_path):
         assert_like_native(clients.post("/v1/select", REQUEST).json(), selector)
+        for kind in (OpenAIAgent, ConverseAgent):
+            agent = kind(clients, streams=True)
+            pause, in_time = until_seen(agent, "First")
+            # Guessed arguments, so that the bundle's schema check runs too.
+            bedrock.script = [Turn([UNRELATED], "FirstLater", blind=True, pause=pause), UNRELATED]
+            assert (agent.ask().names, in_time) == ([UNRELATED], [True])
+            assert UNRELATED in bedrock.last.tool_names
 
 
 def test_the_plain_handler_answers_a_select_event(bundle, lambda_environment, selector):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.agents import openai_agent
+from tests.support.agents import OpenAIAgent
 from tests.support.environment import CLOSED_PORT_URL
 from tests.support.gateway import Clients
 from tests.support.processes import free_port, server_process, toolmask
@@ -83,7 +83,7 @@ def test_bad_input_gets_one_line(tmp_path, tools, messages, cause):
     [
         (["select", "--tools", TOOLS_FILE], "no messages"),
         (["select", "--tools", "absent.json", "Hello"], "'absent.json': No such file"),
-        (["serve", "--policy", "cheap"], "'observe', 'every-step'"),
+        (["serve", "--policy", "cheap"], "'every-step', 'observe'"),
         (["serve", "--upstream", "localhost:8080"], "--upstream must be"),
         (["serve", "--keys", "short"], "16 characters"),
     ],
@@ -130,7 +130,7 @@ def test_serve_is_set_up_by_variables_and_logs_a_line_a_request(openai_server, t
     openai_server.script = list(REFUND_PLAN)
     command = [sys.executable, "-m", "toolmask", "serve"]
     with server_process(command, f"{clients.url}/health", log, env):
-        assert openai_agent(clients.openai("sk-private"))[0] == REFUND_PLAN
+        assert OpenAIAgent(clients, key="sk-private").run()[0] == REFUND_PLAN
     greeting, *lines = log.read_text().splitlines()
     assert clients.url in greeting
     shown = [len(request.tool_names) for request in openai_server.requests]

@@ -11,12 +11,12 @@ import httpx2
 import openai
 import pytest
 
-from tests.support.agents import RESULT, converse_agent, openai_agent
+from tests.support.agents import RESULT, ConverseAgent, OpenAIAgent
 from tests.support.emulator import cdk, upload
 from tests.support.environment import pointed_at
 from tests.support.gateway import Clients, bearer
 from tests.support.samples import MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
-from tests.support.standins import CLOSING_TEXT
+from tests.support.turns import CLOSING_TEXT
 from toolmask import Selector
 
 
@@ -67,7 +67,7 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
     before = {item["id"] for item in table.scan()["Items"]}
     bedrock.script = list(REFUND_PLAN)
 
-    assert openai_agent(deployed.clients.openai(deployed.key)) == (REFUND_PLAN, CLOSING_TEXT)
+    assert OpenAIAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
 
     assert len(TOOLS) > 100
     assert len(bedrock.requests) == 4
@@ -83,8 +83,15 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
 
 def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
     bedrock.script = list(REFUND_PLAN)
-    assert converse_agent(deployed.clients.boto3(deployed.key)) == (REFUND_PLAN, CLOSING_TEXT)
+    assert ConverseAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
     assert all(len(request.tool_names) < len(TOOLS) for request in bedrock.requests)
+
+
+def test_the_plain_handler_delivers_both_kinds_of_stream(deployed, bedrock):
+    for kind in (OpenAIAgent, ConverseAgent):
+        bedrock.script = list(REFUND_PLAN)
+        agent = kind(deployed.clients, streams=True, key=deployed.key)
+        assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
 
 
 def test_a_thin_client_gets_its_history_from_the_table(deployed):
@@ -98,7 +105,7 @@ def test_a_thin_client_gets_its_history_from_the_table(deployed):
 
 def test_a_wrong_or_missing_key_is_refused(deployed, bedrock):
     with pytest.raises(openai.AuthenticationError, match="wrong key"):
-        openai_agent(deployed.clients.openai(deployed.key[:-1]))
+        OpenAIAgent(deployed.clients, key=deployed.key[:-1]).run()
     body = {"model": MODEL, "messages": [user("Hello")]}
     assert deployed.clients.post("/v1/chat/completions", body).status_code == 401
     assert bedrock.requests == []

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests.support.logs import invoke, shop_log, write_lines
-from tests.support.samples import TOOLS, TOOLS_FILE, UNRELATED, exchange, function, user
+from tests.support.prompt_cache import PromptCache
+from tests.support.samples import MODEL, TOOLS, TOOLS_FILE, UNRELATED, exchange, function, user
 from tests.support.standins import saying
 from toolmask import InputError, Selector
 from toolmask.evaluation.intervals import share
@@ -60,7 +61,7 @@ def test_the_figures_are_those_of_the_selectors_own_answers(evaluate, artifacts)
         (list(shop_log(range(500, 600))), "Switch masking on"),
         (list(shop_log(range(500, 505))), "Too few steps to tell"),
         ([*shop_log(range(500, 520)), *map(miss, range(2000, 2005))], "it hides the needed tool"),
-        ([{"messages": [user("返金して"), *exchange(UNRELATED)]}], "would save only 0%"),
+        ([{"messages": [user("返金して"), *exchange(UNRELATED)]}], "toolmask would save nothing"),
         (list(shop_log(range(50))), "50 of 50 conversations were trained on"),
         (list(shop_log(range(50))), "Cannot tell"),
     ],
@@ -68,6 +69,35 @@ def test_the_figures_are_those_of_the_selectors_own_answers(evaluate, artifacts)
 )
 def test_the_verdict(evaluate, records, verdict):
     assert verdict in evaluate(records)
+
+
+def test_the_bill_agrees_with_the_gateway_in_front_of_a_billing_model(
+    evaluate, serve, bedrock, clock, artifacts
+):
+    logs = list(shop_log(range(500, 506)))
+    bedrock.cache = PromptCache(clock)
+    gateway = serve("--artifact", str(artifacts("fused")), clock=clock)
+    for messages in (log["messages"] for log in logs):
+        clock.now += 3600
+        for end in range(1, len(messages), 2):
+            body = {"model": MODEL, "messages": messages[:end], "tools": TOOLS}
+            gateway.post("/v1/chat/completions", body)
+    charges = json.loads(evaluate(logs, "--json", "--control", "0"))["bill"]["charges"]
+    apart = charges["an hour apart"]
+    assert apart["cheapest"]["dollars"] == pytest.approx(bedrock.cache.billed * 0.11e-6, rel=0.1)
+    uncached = apart["all tools, no cache"]
+    assert uncached["dollars"] == pytest.approx(uncached["tokens"] * 0.11e-6)
+    assert apart["observe"] == uncached
+    cached = [rows["all tools, cached"]["dollars"] for rows in charges.values()]
+    assert uncached["dollars"] > cached[0] > cached[1]
+
+
+def test_the_bill_counts_the_second_call_of_a_miss_and_needs_no_price(evaluate):
+    bill = json.loads(evaluate([miss(1)], "--json", "--model", "local"))["bill"]
+    once = json.loads(evaluate([miss(1)], "--json", "--pin", UNRELATED))["bill"]
+    missed, hit = (b["charges"]["back to back"]["every-step"] for b in (bill, once))
+    assert (missed["recall"], hit["recall"], missed["dollars"]) == (0, 1, None)
+    assert missed["tokens"] > 2 * hit["tokens"]
 
 
 def test_what_was_left_out_is_in_the_report(evaluate):

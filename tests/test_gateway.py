@@ -5,12 +5,10 @@ import json
 
 import openai
 import pytest
-from botocore.exceptions import ClientError
 
-from tests.support.agents import converse_agent, openai_agent
-from tests.support.environment import CLOSED_PORT_URL
 from tests.support.samples import (
     CONVERSE_TOOLS,
+    MASK,
     MODEL,
     NAMES,
     REFUND,
@@ -20,28 +18,17 @@ from tests.support.samples import (
     converse_exchange,
     user,
 )
-from tests.support.standins import CLOSING_TEXT, aws_error
+from tests.support.turns import CLOSING_TEXT
 
-MASK = "--policy", "every-step"
 CHAT = {"model": MODEL, "messages": [user(REFUND)], "tools": TOOLS}
 CONVERSE = {"messages": [user([{"text": REFUND}])], "toolConfig": {"tools": CONVERSE_TOOLS}}
 PNG = b"\x89PNG\r\n\x1a\n"
 
 
-@pytest.fixture(params=["bedrock", "url"])
-def upstream(request, bedrock, openai_server):
-    """The stand-in, and the option that points at it."""
-    if request.param == "bedrock":
-        return bedrock, ["--upstream", "bedrock"]
-    return openai_server, ["--upstream", openai_server.url]
-
-
-@pytest.mark.parametrize("client", ["openai", "boto3"])
-def test_each_client_runs_a_masked_loop_on_each_upstream(serve, upstream, client):
+def test_each_client_runs_a_masked_loop_on_each_upstream(serve, upstream, agent):
     model, option = upstream
     model.script = ["search_orders", ["create_refund", "send_email"]]
-    agent = openai_agent if client == "openai" else converse_agent
-    assert agent(getattr(serve(*MASK, *option), client)()) == (REFUND_PLAN, CLOSING_TEXT)
+    assert agent(serve(*MASK, *option)).run() == (REFUND_PLAN, CLOSING_TEXT)
     assert len(model.requests) == 3
     assert all(len(request.tool_names) < len(TOOLS) / 2 for request in model.requests)
 
@@ -52,9 +39,9 @@ def test_the_headers_say_what_was_done(serve, bedrock):
     assert (headers["x-toolmask-offered"], headers["x-toolmask-reason"]) == ("110", "shortlist")
 
 
-def test_by_default_it_sends_every_tool_and_records_the_saving_and_the_miss(serve, bedrock, capsys):
+def test_observe_sends_every_tool_and_records_the_saving_and_the_miss(serve, bedrock, capsys):
     bedrock.script = [UNRELATED]
-    response = serve().post(f"/model/{MODEL}/converse", CONVERSE)
+    response = serve("--policy", "observe").post(f"/model/{MODEL}/converse", CONVERSE)
     assert bedrock.last.body == CONVERSE
     assert response.headers["x-toolmask-reason"] == "observe"
     record = json.loads(capsys.readouterr().out)
@@ -123,58 +110,11 @@ def test_nothing_outside_allowed_tools_is_shown_to_bedrock(serve, bedrock):
     assert bedrock.last.body["toolConfig"]["toolChoice"] == {"any": {}}
 
 
-def test_signed_thinking_survives_a_change_of_list(serve, bedrock):
-    bedrock.thinks, bedrock.script = True, list(REFUND_PLAN)
-    assert converse_agent(serve(*MASK).boto3()) == (REFUND_PLAN, CLOSING_TEXT)
-    assert "drop_block" in json.dumps(bedrock.last.body)
-    assert "drop_block" not in json.dumps(bedrock.requests[0].body)
-
-
-def test_a_failing_selector_fails_no_request(serve, bedrock, monkeypatch):
-    monkeypatch.setattr("toolmask.selection.methods.untrained.Untrained.rank", lambda *_: 1 / 0)
-    response = serve(*MASK).post("/v1/chat/completions", CHAT)
-    assert (response.status_code, response.headers["x-toolmask-reason"]) == (200, "selector failed")
-    assert bedrock.last.tool_names == NAMES
-
-
-def test_a_failing_store_fails_no_request(serve, capsys):
-    assert serve("--table", "unreachable").post("/v1/chat/completions", CHAT).status_code == 200
-    assert json.loads(capsys.readouterr().out)["store_error"] == "EndpointConnectionError"
-
-
-def test_throttling_reaches_each_client_in_its_own_form_and_is_not_retried(serve, upstream):
-    model, option = upstream
-    gateway = serve(*option)
-    _, headers, body = aws_error(429, "ThrottlingException", "Slow down")
-    body["error"] = {"message": "Slow down"}
-    model.script = [(429, headers | {"retry-after": "7"}, body)] * 2
-    with pytest.raises(openai.RateLimitError, match="Slow down") as raised:
-        gateway.openai().chat.completions.create(**CHAT)
-    assert raised.value.response.headers["retry-after"] == "7"
-    client = gateway.boto3()
-    with pytest.raises(client.exceptions.ThrottlingException, match="Slow down"):
-        client.converse(modelId=MODEL, **CONVERSE)
-    assert len(model.requests) == 2
-
-
 def test_an_openai_error_keeps_its_code(serve, openai_server):
     error = {"message": "Too long", "code": "context_length_exceeded"}
     openai_server.script = [(400, {}, {"error": error})]
     response = serve("--upstream", openai_server.url).post("/v1/chat/completions", CHAT)
     assert (response.status_code, response.json()) == (400, {"error": error})
-
-
-def test_a_garbled_reply_is_a_502(serve, upstream):
-    model, option = upstream
-    model.script = [(200, {}, b"<html>")]
-    assert serve(*option).post("/v1/chat/completions", CHAT).status_code == 502
-
-
-@pytest.mark.parametrize("option", ["bedrock", CLOSED_PORT_URL])
-def test_an_unreachable_upstream_is_a_502(serve, monkeypatch, option):
-    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", CLOSED_PORT_URL)
-    with pytest.raises(openai.InternalServerError, match=r"502.*cannot reach"):
-        serve("--upstream", option).openai().chat.completions.create(**CHAT)
 
 
 @pytest.mark.parametrize(
@@ -212,11 +152,3 @@ def test_what_converse_rejects_reaches_boto3_as_a_validation_error(serve, change
     response = serve().post(f"/model/{MODEL}/converse", {"messages": CONVERSE["messages"]} | change)
     assert response.headers["x-amzn-errortype"] == "ValidationException"
     assert cause in response.json()["message"]
-
-
-def test_streams_are_refused_by_name(serve):
-    gateway = serve()
-    with pytest.raises(openai.BadRequestError, match="streaming is not supported"):
-        gateway.openai().chat.completions.create(**CHAT, stream=True)
-    with pytest.raises(ClientError, match=r"ValidationException.*streaming is not supported"):
-        gateway.boto3().converse_stream(modelId=MODEL, **CONVERSE)

@@ -95,11 +95,15 @@ def test_the_roles_may_do_this_and_no_more(forms, name, region, prefix):
     model = "anthropic.claude-haiku-5-5"
     ours = f"arn:aws:bedrock:{region}:${{AWS::AccountId}}"
     profile = f"{ours}:inference-profile/{prefix}.{model}"
-    gateway, keys, invoke = "${GatewayRole}", "${KeysRole}", "bedrock:InvokeModel"
+    gateway, keys = "${GatewayRole}", "${KeysRole}"
+    invoked = [
+        (profile, ""),
+        (f"{ours}:project/default", ""),
+        (f"arn:aws:bedrock:*::foundation-model/{model}", profile),
+    ]
     assert grants(forms[name]) == {
-        (gateway, invoke, profile, ""),
-        (gateway, invoke, f"{ours}:project/default", ""),
-        (gateway, invoke, f"arn:aws:bedrock:*::foundation-model/{model}", profile),
+        *((gateway, "bedrock:InvokeModel", *what) for what in invoked),
+        *((gateway, "bedrock:InvokeModelWithResponseStream", *what) for what in invoked),
         (gateway, "dynamodb:PutItem", "${StorageSessions}", ""),
         (gateway, "dynamodb:Query", "${StorageSessions}", ""),
         (gateway, "logs:CreateLogStream", "${GatewayLogs}", ""),
@@ -140,11 +144,11 @@ def test_the_api_is_regional_and_every_method_is_keyed_and_metered(forms):
     assert forms["virginia"].properties("ApiGateway::ApiKey")["Value"] in identifiers
 
 
-def test_the_default_is_arm64_behind_the_web_adapter_and_does_not_mask(forms):
+def test_the_default_is_arm64_behind_the_web_adapter_with_the_cheapest_policy(forms):
     function = forms["tokyo"].gateway["Properties"]
     assert (function["Architectures"], function["Handler"]) == (["arm64"], "run.sh")
     assert re.fullmatch(r"arn:aws:lambda:ap-northeast-1:.*LayerArm64:\d+", function["Layers"][1])
-    assert function["Environment"]["Variables"]["TOOLMASK_POLICY"] == "observe"
+    assert function["Environment"]["Variables"]["TOOLMASK_POLICY"] == "cheapest"
     integration = forms["tokyo"].properties("ApiGateway::Method")["Integration"]
     assert integration["ResponseTransferMode"] == "STREAM"
     assert "response-streaming-invocations" in json.dumps(integration["Uri"])
@@ -180,7 +184,7 @@ def test_the_build_fails_over_the_size_limit():
     ("context", "region", "message"),
     [
         ({"tier": "smal"}, "us-east-1", "choose from small"),
-        ({"policy": "always"}, "us-east-1", "choose from observe, every-step"),
+        ({"policy": "always"}, "us-east-1", "choose from cheapest, every-step, observe"),
         ({"streaming": "no"}, "us-east-1", "choose from true, false"),
         ({"models": "*"}, "us-east-1", "give ids such as"),
         ({}, "eu-west-1", "no default model for eu-west-1"),

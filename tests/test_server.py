@@ -3,9 +3,10 @@
 import copy
 import json
 
+import boto3
 import httpx2
 import pytest
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, NoCredentialsError
 
 from tests.support.gateway import bearer
 from tests.support.samples import (
@@ -17,7 +18,7 @@ from tests.support.samples import (
     function,
     user,
 )
-from toolmask import SetupError
+from toolmask import SetupError, with_key
 from toolmask.server.access import Access
 
 KEY, OTHER_KEY = "first-key-of-16-chars", "other-key-of-16-chars"
@@ -27,7 +28,7 @@ ROUTES = ["/v1/select", "/v1/chat/completions", f"/model/{MODEL}/converse"]
 
 def test_health_names_the_artifact_and_needs_no_key(serve):
     health = httpx2.get(f"{serve('--keys', KEY).url}/health").json()
-    assert health == {"status": "ready", "artifact": "untrained", "policy": "observe"}
+    assert health == {"status": "ready", "artifact": "untrained", "policy": "cheapest"}
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "gateway.example"])
@@ -56,6 +57,20 @@ def test_only_the_keys_are_admitted(serve):
 def test_a_gateway_key_never_goes_upstream(serve, openai_server, options, sent):
     serve("--upstream", openai_server.url, *options).openai(KEY).chat.completions.create(**HELLO)
     assert openai_server.last.headers.get("authorization") == sent
+
+
+def test_with_key_keys_one_client_which_needs_no_aws_credentials(serve, openai_server, monkeypatch):
+    gateway = serve("--keys", KEY, "--upstream", openai_server.url)
+    hello = {"modelId": MODEL, "messages": [user([{"text": "Hello"}])]}
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    session = boto3.Session()
+    keyed, other = (session.client("bedrock-runtime", endpoint_url=gateway.url) for _ in range(2))
+    assert with_key(keyed, KEY).converse(**hello)["stopReason"] == "end_turn"
+    with pytest.raises(NoCredentialsError):
+        other.converse(**hello)
+    direct = "https://bedrock-runtime.us-east-1.amazonaws.com"
+    with pytest.raises(SetupError, match="calls Bedrock itself"):
+        with_key(session.client("bedrock-runtime", endpoint_url=direct), KEY)
 
 
 def test_an_aws_signature_never_goes_upstream(serve, openai_server):
@@ -126,18 +141,24 @@ def test_no_wrongly_typed_field_causes_a_500(serve, openai_server):
         "tools": [function("a", parameters=SCHEMA)],
         "tool_choice": function("a"),
         "stop": "x",
+        "reasoning_effort": "low",
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": {}}},
     }
-    tool = {"toolSpec": CONVERSE_TOOLS[0]["toolSpec"] | {"inputSchema": {"json": {}}}}
+    tool = {
+        "toolSpec": CONVERSE_TOOLS[0]["toolSpec"] | {"inputSchema": {"json": {"type": "object"}}}
+    }
     converse = {
         "system": [{"text": "Be brief."}],
         "messages": [user([{"text": "Hello"}, IMAGE]), *converse_exchange("a")],
-        "toolConfig": {"tools": [tool], "toolChoice": {"tool": {"name": "a"}}},
+        "toolConfig": {"tools": [tool], "toolChoice": {"tool": {"name": "search_orders"}}},
         "inferenceConfig": {"maxTokens": 5},
     }
     select = {"messages": "Hello", "tools": [function("a")], "session_id": "s", "calls": ["a"]}
-    urls = [serve().url, serve().url, serve("--upstream", openai_server.url).url]
+    ours = serve("--encoding", "weighted-hard").url
+    other = serve("--upstream", openai_server.url).url
+    cases = [*zip([ours] * 3, ROUTES, [select, chat, converse], strict=True)]
     with httpx2.Client() as http:
-        for url, path, valid in zip(urls, ROUTES, [select, chat, converse], strict=True):
+        for url, path, valid in [*cases, (other, ROUTES[2], converse)]:
             assert http.post(url + path, json=valid).status_code == 200
             for body in wrongly_typed(valid):
                 assert http.post(url + path, json=body).status_code in (200, 400), body

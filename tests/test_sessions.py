@@ -8,24 +8,12 @@ import pytest
 
 from tests.support.gateway import bearer
 from tests.support.samples import MODEL, REFUND, TOOLS, exchange, user
-from tests.support.standins import CLOSING_TEXT
+from tests.support.turns import CLOSING_TEXT
 from toolmask.core.store import RECENT_STEPS, Step
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
 
 STEP = Step(position=1, turn="t", calls=("b",), shown=("a", "b"), artifact="untrained")
-
-
-class Clock:
-    now = 4_000_000_000
-
-    def __call__(self):
-        return self.now
-
-
-@pytest.fixture
-def clock():
-    return Clock()
 
 
 @pytest.fixture
@@ -56,6 +44,13 @@ def test_a_step_is_written_once_until_it_expires(store, clock):
     assert store.steps("key") == []
     store.add("key", other)
     assert store.steps("key") == [other]
+
+
+def test_every_field_comes_back(store):
+    step = replace(STEP, sent_at=9, model="m", reason="r", wanted=("c",), stale_thinking=True)
+    store.add("key", STEP)
+    store.add("key", replace(step, position=2))
+    assert store.steps("key", limit=1) == [replace(step, position=2)]
 
 
 def test_the_latest_steps_come_back_in_order(store):

@@ -18,8 +18,13 @@ from tests.support.samples import (
 )
 from toolmask import InputError
 from toolmask.core.errors import RequestError
+from toolmask.core.model import CacheDepth
+from toolmask.formats.cache_points import with_cache_points
+from toolmask.formats.call_ids import split_reasoning
+from toolmask.formats.converse import with_hint
 from toolmask.formats.converse_to_openai.reply import converse_response
 from toolmask.formats.converse_to_openai.request import openai_request
+from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.openai_to_converse.reply import chat_completion
 from toolmask.formats.openai_to_converse.request import converse_request
 
@@ -28,7 +33,8 @@ HELLO = [user("Hello")]
 
 
 def translated(messages=HELLO, model=MODEL, **fields):
-    request = converse_request({"model": model, "messages": messages, **fields}, model)
+    body = {"model": model, "messages": messages, **fields}
+    request = converse_request(body, model, ModelProfiles().of(model))
     check_request(model, request)
     return request
 
@@ -117,6 +123,7 @@ def test_a_union_at_the_root_becomes_an_object_that_admits_both_forms():
     [
         ({"n": 2}, "'n' is not supported"),
         ({"response_format": {"type": "json_object"}}, "'response_format' is not supported"),
+        ({"model": "us.meta.llama3-3", "reasoning_effort": "low"}, "'reasoning_effort' of 'low'"),
         ({"tool_choice": "required"}, "has no tools"),
         ({"tools": [{"type": "web_search"}]}, "only tools of type 'function'"),
         ({"messages": [user([{"type": "input_audio"}])]}, "'input_audio' is not supported"),
@@ -144,7 +151,7 @@ def test_a_completion_counts_cached_tokens_and_honours_one_call_at_a_time():
         "prompt_tokens": 7,
         "completion_tokens": 8,
         "total_tokens": 15,
-        "prompt_tokens_details": {"cached_tokens": 2},
+        "prompt_tokens_details": {"cached_tokens": 2, "cache_write_tokens": 4},
     }
 
 
@@ -155,32 +162,120 @@ def test_a_cut_or_malformed_answer_is_no_clean_finish():
         chat_completion(converse_reply(stop="malformed_tool_use"), {"model": MODEL})
 
 
+def test_odd_parameter_names_get_aliases_that_come_back():
+    keys = {"filter[name]": {"type": "string"}, "plain": {}}
+    tools = [function("a", parameters={"properties": keys, "required": ["filter[name]"]})]
+    history = [*HELLO, *exchange("a", arguments='{"filter[name]": "x"}')]
+    request = translated(history, tools=tools)
+    schema = request["toolConfig"]["tools"][0]["toolSpec"]["inputSchema"]["json"]
+    (aliased,) = schema["required"]
+    assert [*schema["properties"]] == [aliased, "plain"]
+    assert request["messages"][1]["content"] == [use("a", "call_1", **{aliased: "x"})]
+    reply, body = converse_reply(use("a", **{aliased: "y"})), {"model": MODEL, "tools": tools}
+    (call,) = chat_completion(reply, body)["choices"][0]["message"]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == {"filter[name]": "y"}
+
+
+def test_reasoning_returns_unchanged_and_in_its_place():
+    signed = {"reasoningContent": {"reasoningText": {"text": "Hm… ", "signature": "a+b/c="}}}
+    redacted = {"reasoningContent": {"redactedContent": "AAEC"}}
+    content = [signed, {"text": "On it."}, use("a", "x"), redacted, use("a", "y")]
+    message = chat_completion(converse_reply(*content), {"model": MODEL})["choices"][0]["message"]
+    results = [{"role": "tool", "tool_call_id": call["id"]} for call in message["tool_calls"]]
+    body = {"messages": [*HELLO, message, *results], "tools": [function("a")]}
+    request = converse_request(body, "any", ModelProfiles().of("any"))
+    assert (request["messages"][1], message["reasoning_content"]) == (assistant(content), "Hm… ")
+    assert request["messages"][2] == user([result("x", "(empty)"), result("y", "(empty)")])
+
+
+def test_a_call_id_of_form_1_opens():
+    """Clients have stored ids like this one."""
+    stored = "x__thinking1_W3sicmVkYWN0ZWRDb250ZW50IjoiQUFFQyJ9XQ"
+    assert split_reasoning(stored) == ("x", [{"redactedContent": "AAEC"}])
+    assert split_reasoning(stored[:-5]) == ("x", [])
+
+
+@pytest.mark.parametrize(
+    ("model", "effort", "thinking", "output"),
+    [
+        (MODEL, "high", {"type": "adaptive"}, {"effort": "high"}),
+        (MODEL, "none", {"type": "disabled"}, None),
+        ("anthropic.claude-haiku-4-5", "low", {"type": "enabled", "budget_tokens": 2048}, None),
+        ("anthropic.claude-sonnet-5-6", None, None, None),
+    ],
+)
+def test_reasoning_effort(model, effort, thinking, output):
+    request = translated(model=model, reasoning_effort=effort)
+    assert request.get("additionalModelRequestFields", {}).get("thinking") == thinking
+    assert request.get("outputConfig") == output
+
+
+def test_a_json_schema_for_the_answer_goes_both_ways():
+    asked = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+    request = translated(model="unknown", response_format=asked)
+    assert openai_request(request, "local")["response_format"] == asked
+
+
 texts = st.text(max_size=4) | st.sampled_from(["", " ", "\n"])
+names = st.text(min_size=1, max_size=80).filter(str.strip)
 arguments = texts | st.dictionaries(texts, st.dictionaries(texts, st.integers())).map(json.dumps)
+text_parts = st.builds(lambda text: {"type": "text", "text": text}, texts)
+contents = texts | st.lists(text_parts, max_size=2)
+media = st.sampled_from(
+    [
+        {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PNG}"}},
+        {
+            "type": "file",
+            "file": {"filename": "a_b.pdf", "file_data": "data:application/pdf;base64,JVBE"},
+        },
+    ]
+)
+objects = st.dictionaries(texts, st.just({"type": "string"}), max_size=3).map(
+    lambda properties: {"properties": properties, "required": [*properties][:1], "title": "T"}
+)
+schemas = objects | st.dictionaries(
+    st.sampled_from(["anyOf", "oneOf", "allOf"]), st.lists(objects, max_size=2)
+)
+tool_lists = st.lists(
+    st.builds(lambda n, d, p: function(n, d, parameters=p), names, texts, schemas),
+    max_size=3,
+    unique_by=lambda tool: tool["function"]["name"],
+)
+MODELS = [MODEL, "us.amazon.nova-lite-v1:0", "us.meta.llama3-3-70b-instruct-v1:0"]
 
 
 @st.composite
 def exchanges(draw):
-    ids = draw(st.lists(st.text(min_size=1, max_size=80), min_size=1, max_size=3, unique=True))
-    calls = [tool_call(draw(st.text(min_size=1, max_size=80)), i, draw(arguments)) for i in ids]
-    results = [{"role": "tool", "tool_call_id": i, "content": draw(texts)} for i in ids]
-    return [assistant(draw(texts | st.none())) | {"tool_calls": calls}, *results]
+    ids = draw(st.lists(names | st.just("call_1"), min_size=1, max_size=3, unique=True))
+    calls = [tool_call(draw(names), i, draw(arguments)) for i in ids]
+    results = [{"role": "tool", "tool_call_id": i, "content": draw(contents)} for i in ids]
+    said = assistant(draw(contents | st.none())) | {"tool_calls": calls}
+    return [said, *draw(st.permutations(results))]
 
 
 remarks = st.builds(
-    lambda role, text: [{"role": role, "content": text}],
-    st.sampled_from(["system", "user", "assistant"]),
-    texts,
+    lambda role, content: [{"role": role, "content": content}],
+    st.sampled_from(["system", "developer", "user", "assistant"]),
+    contents,
+) | st.builds(
+    lambda parts: [user(parts) | {"name": "Ann"}], st.lists(text_parts | media, max_size=3)
 )
 
 
-@given(st.lists(remarks | exchanges(), min_size=1, max_size=6))
-def test_any_openai_conversation_becomes_one_that_converse_accepts(parts):
+@given(
+    st.lists(remarks | exchanges(), min_size=1, max_size=6),
+    tool_lists,
+    st.sampled_from(MODELS),
+    st.sampled_from([None, "auto", "none"]),
+)
+def test_any_openai_conversation_becomes_one_that_converse_accepts(parts, tools, model, choice):
     messages = [message for part in parts for message in part]
-    translated(messages)
-    turns = translated(messages, tools=[function("a")])["messages"]
-    kept = sum("toolUse" in block for turn in turns for block in turn["content"])
-    assert kept == sum(len(message.get("tool_calls", [])) for message in messages)
+    request = translated(messages, model, tools=tools, tool_choice=choice)
+    cached = with_cache_points(request, CacheDepth.MESSAGES, ModelProfiles().of(model))
+    check_request(model, with_hint(cached, "A hint"))
+    uses = [b["toolUse"] for turn in request["messages"] for b in turn["content"] if "toolUse" in b]
+    calls = sum(len(message.get("tool_calls", [])) for message in messages)
+    assert len({use["toolUseId"] for use in uses}) == (calls if tools and choice != "none" else 0)
 
 
 def test_a_whole_converse_request():

@@ -1,8 +1,18 @@
 """Show an LLM agent only the tools that its next step needs."""
 
+from toolmask.clients import with_key
 from toolmask.core.errors import InputError, SetupError, ToolmaskError
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason, Selection
 from toolmask.selector import Selector
 
-__all__ = ["InputError", "Reason", "Selection", "Selector", "SetupError", "ToolmaskError", "Usage"]
+__all__ = [
+    "InputError",
+    "Reason",
+    "Selection",
+    "Selector",
+    "SetupError",
+    "ToolmaskError",
+    "Usage",
+    "with_key",
+]

@@ -1,13 +1,14 @@
 """The library's front door: the caller's own formats in, the caller's own definitions out."""
 
-import copy
 import logging
+import math
 import os
 import threading
-from collections import deque
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,32 +16,58 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
+from toolmask.core.tool import ToolSet
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.shapes import check_depth
-from toolmask.formats.tools import read_tools, tool_list
+from toolmask.formats.tool_sets import ToolSets
+from toolmask.formats.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
 from toolmask.selection.catalog import Catalog
-from toolmask.selection.encoder import Encoder
+from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
 from toolmask.selection.methods.loading import load_method
-from toolmask.selection.methods.method import Ranking
 
 _log = logging.getLogger("toolmask")
-_CACHED_CATALOGS = 16
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
 
 StrPath = str | os.PathLike[str]
 
 
-class _SeenTools:
-    def __init__(self, definitions: list[Any]) -> None:
-        check_depth(definitions, "tools")
-        self.definitions = copy.deepcopy(definitions)  # So that a caller's later edit is noticed.
-        self.tools = read_tools(self.definitions)
-        self.names = np.array([tool.name for tool in self.tools], object)
-        self.positions = np.array([tool.position for tool in self.tools], int)
-        self.tokens = np.array([tool.tokens for tool in self.tools], int)
-        self.catalog: Catalog | None = None
+class _Prepared:
+    """What is worked out once for a set of tools."""
+
+    def __init__(self, tools: ToolSet) -> None:
+        self._tools = list(tools.by_name.values())
+        self.names = np.array(tools.names, object)
+        self.positions = np.array([tool.position for tool in self._tools], int)
+        self.tokens = np.array([tool.tokens for tool in self._tools], int)
+        self._catalog: Catalog | None = None
+        self._vectors: dict[str, Floats] = {}
+        self._lock = threading.Lock()
+
+    def catalog(self, encoder: Encoder, seconds: float | None) -> Catalog:
+        """Raises _OutOfTime if embedding takes longer; the next call goes on from there."""
+        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+
+        def embed(text: str) -> Floats:
+            if text not in self._vectors:
+                self._vectors[text] = encoder.embed(text)
+                if time.monotonic() > deadline:
+                    raise _OutOfTime
+            return self._vectors[text]
+
+        if self._catalog is None:
+            if not self._lock.acquire(timeout=-1 if seconds is None else seconds):
+                raise _OutOfTime
+            try:
+                self._catalog = self._catalog or Catalog(self._tools, encoder, embed)
+                self._vectors.clear()
+            finally:
+                self._lock.release()
+        return self._catalog
+
+
+class _OutOfTime(Exception):
+    pass
 
 
 class Selector:
@@ -73,8 +100,8 @@ class Selector:
         self.note = (
             _NO_RECOMMENDER if self.artifact.method == "less-is-more" and not recommender else None
         )
-        self._seen: deque[_SeenTools] = deque(maxlen=_CACHED_CATALOGS)
-        self._lock = threading.Lock()
+        self._tool_sets = ToolSets()
+        self._prepared: WeakKeyDictionary[ToolSet, _Prepared] = WeakKeyDictionary()
 
     @classmethod
     def load(
@@ -98,8 +125,30 @@ class Selector:
         if not isinstance(messages, Conversation):
             messages = read_conversation(messages)
         definitions = tool_list(tools)
-        seen = self._recognise(definitions)
-        ranking = self._rank(messages, seen)
+        return self.select_from(messages, definitions, self._tool_sets.read(definitions), always)
+
+    def select_from(
+        self,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Collection[str] = (),
+        embedding_seconds: float | None = None,
+    ) -> Selection:
+        """`select` for the gateway, which has read its input and cannot wait for a new catalog."""
+        if not tools.names:
+            return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
+        seen = self._prepared.get(tools) or self._prepared.setdefault(tools, _Prepared(tools))
+        try:
+            catalog = seen.catalog(self._encoder, embedding_seconds)
+            ranking = self._method.rank(conversation, catalog)
+        except _OutOfTime:
+            return Selection.unranked(definitions, tools, Reason.NEW_CATALOG)
+        except Exception as error:
+            # Not the error's text, which may quote the prompt.
+            cause = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
+            _log.error("ranking failed with %s; showing every tool", cause)
+            return Selection.unranked(definitions, tools, Reason.SELECTOR_FAILED)
         shown = ranking.shown | np.isin(seen.names, [*always]) if always else ranking.shown
         kept = np.ones(len(definitions), bool)
         kept[seen.positions] = shown
@@ -110,33 +159,9 @@ class Selector:
             ranking=list(zip(names.tolist(), probabilities.tolist(), strict=True)),
             reason=ranking.reason,
             names=seen.names[shown].tolist(),
-            offered=seen.names.tolist(),
-            tokens_offered=int(seen.tokens.sum()),
+            offered=list(tools.names),
+            tokens_offered=tools.tokens,
             tokens_shown=int(seen.tokens[shown].sum()),
             usage=ranking.usage,
+            called_for=[tools.names[row] for row in sorted({*ranking.called_for}) if shown[row]],
         )
-
-    def _recognise(self, definitions: list[Any]) -> _SeenTools:
-        # Comparing with a copy is many times faster than hashing or parsing the definitions.
-        with self._lock:
-            for index, seen in enumerate(self._seen):
-                if seen.definitions == definitions:
-                    del self._seen[index]
-                    break
-            else:
-                seen = _SeenTools(definitions)
-            self._seen.appendleft(seen)
-        return seen
-
-    def _rank(self, conversation: Conversation, seen: _SeenTools) -> Ranking:
-        if not seen.tools:
-            return Ranking.show_all(np.zeros(0, np.float32), Reason.NO_TOOLS)
-        try:
-            seen.catalog = seen.catalog or Catalog(seen.tools, self._encoder)
-            return self._method.rank(conversation, seen.catalog)
-        except Exception as error:
-            # Not the error's text, which may quote the prompt.
-            cause = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
-            _log.error("ranking failed with %s; showing every tool", cause)
-            even = np.full(len(seen.tools), 1 / len(seen.tools), np.float32)
-            return Ranking.show_all(even, Reason.SELECTOR_FAILED)

@@ -1,36 +1,191 @@
-"""Ordinary tool loops on the real clients. Each returns the calls made and the last text."""
+"""Ordinary tool loops on the real clients, whole or streamed."""
 
-from tests.support.samples import CONVERSE_TOOLS, MODEL, REFUND, TOOLS, user
+import json
+import threading
+from dataclasses import dataclass
+
+from openai.lib.streaming.chat import ChatCompletionStreamState
+
+from tests.support.samples import MODEL, REFUND, TOOLS, converse_tool, user
 
 MAX_STEPS = 8
+PATIENCE = 30
 RESULT = "private result"
 
 
-def openai_agent(client):
-    messages, calls = [user(REFUND)], []
-    for _ in range(MAX_STEPS):
-        completion = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS)
-        message = completion.choices[0].message
-        if completion.choices[0].finish_reason != "tool_calls":
-            return calls, message.content
-        messages.append(message)
-        for call in message.tool_calls:
-            calls.append(call.function.name)
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": RESULT})
-    raise AssertionError("the loop did not end")
+@dataclass
+class Reply:
+    text: str
+    calls: list
+    """(name, arguments)"""
+    reasoning: str
+    finish: str
+    tokens: tuple
+    """The whole prompt, its cached part, and the output."""
+
+    @property
+    def names(self):
+        return [name for name, _ in self.calls]
 
 
-def converse_agent(client):
-    messages, calls = [user([{"text": REFUND}])], []
-    for _ in range(MAX_STEPS):
-        reply = client.converse(
-            modelId=MODEL, messages=messages, toolConfig={"tools": CONVERSE_TOOLS}
+class Agent:
+    def __init__(self, gateway, *, streams=False, key=None, tools=TOOLS, model=MODEL):
+        self.gateway, self.streams, self.tools, self.model = gateway, streams, tools, model
+        self.client = self.connect(key)
+        self.messages, self.system, self.fields, self.headers = [], None, {}, {}
+        self.on_event = lambda event: None
+
+    @property
+    def reason(self):
+        return self.headers["x-toolmask-reason"]
+
+    def ask(self, text=REFUND):
+        """One model call."""
+        self.hear(text)
+        return self.step()
+
+    def run(self, text=REFUND):
+        """The calls made, and the last text."""
+        self.hear(text)
+        calls = []
+        for _ in range(MAX_STEPS):
+            if not (reply := self.step()).calls:
+                return calls, reply.text
+            calls += reply.names
+        raise AssertionError("the loop did not end")
+
+
+def until_seen(agent, mark):
+    """Stops the model just after it has sent `mark`, until the client has that too."""
+    seen, sent, in_time = threading.Event(), [], []
+    agent.on_event = lambda event: mark in json.dumps(event) and seen.set()
+
+    def pause(event):
+        if sent and not in_time:
+            in_time.append(seen.wait(PATIENCE))
+        sent.extend([event] if mark in json.dumps(event) else [])
+
+    return pause, in_time
+
+
+class OpenAIAgent(Agent):
+    """Like most frameworks, it sends back only the standard fields of a message."""
+
+    def connect(self, key):
+        return self.gateway.openai(key or "unused")
+
+    def hear(self, text):
+        self.messages.append(user(text))
+
+    def think(self):
+        self.fields["reasoning_effort"] = "low"
+
+    def step(self):
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        streamed = {"stream": True, "stream_options": {"include_usage": True}}
+        response = self.client.chat.completions.with_raw_response.create(
+            model=self.model,
+            messages=system + self.messages,
+            extra_body={"tools": self.tools},  # The SDK takes long to look through them.
+            **self.fields | (streamed if self.streams else {}),
         )
-        message = reply["output"]["message"]
-        if reply["stopReason"] != "tool_use":
-            return calls, message["content"][-1]["text"]
-        uses = [block["toolUse"] for block in message["content"] if "toolUse" in block]
-        calls += [use["name"] for use in uses]
+        self.headers, completion = response.headers, response.parse()
+        if self.streams:
+            state = ChatCompletionStreamState()
+            for chunk in completion:
+                self.on_event(chunk.to_dict())
+                state.handle_chunk(chunk)
+            completion = state.current_completion_snapshot
+        self.answered_by, (choice,), usage = completion.model, completion.choices, completion.usage
+        message = choice.message
+        calls = [(c.id, c.function.name, c.function.arguments) for c in message.tool_calls or []]
+        sent = [
+            {"id": i, "type": "function", "function": {"name": n, "arguments": a}}
+            for i, n, a in calls
+        ]
+        said = {"role": "assistant", "content": message.content}
+        self.messages.append(said | {"tool_calls": sent} if sent else said)
+        self.messages += [{"role": "tool", "tool_call_id": i, "content": RESULT} for i, *_ in calls]
+        cached = usage.prompt_tokens_details.cached_tokens
+        return Reply(
+            message.content or "",
+            [(name, json.loads(arguments)) for _, name, arguments in calls],
+            getattr(message, "reasoning_content", ""),
+            choice.finish_reason,
+            (usage.prompt_tokens, cached, usage.completion_tokens),
+        )
+
+
+class ConverseAgent(Agent):
+    def connect(self, key):
+        return self.gateway.boto3(key)
+
+    def hear(self, text):
+        if self.messages and self.messages[-1]["role"] == "user":
+            raise AssertionError("the model has yet to answer")
+        self.messages.append(user([{"text": text}]))
+
+    def think(self):
+        """The model does so by default."""
+
+    def step(self):
+        reply = (self.client.converse_stream if self.streams else self.client.converse)(
+            modelId=self.model,
+            messages=self.messages,
+            toolConfig={"tools": [converse_tool(tool) for tool in self.tools]},
+            **self.fields | ({"system": [{"text": self.system}]} if self.system else {}),
+        )
+        self.headers = reply["ResponseMetadata"]["HTTPHeaders"]
+        self.answered_by = self.headers["x-toolmask-model"]
+        if self.streams:
+            reply = self._assembled(reply["stream"])
+        message, usage = reply["output"]["message"], reply["usage"]
+        blocks = message["content"]
+        uses = [block["toolUse"] for block in blocks if "toolUse" in block]
         results = [{"toolUseId": use["toolUseId"], "content": [{"text": RESULT}]} for use in uses]
-        messages += [message, user([{"toolResult": result} for result in results])]
-    raise AssertionError("the loop did not end")
+        self.messages += (
+            [message, user([{"toolResult": r} for r in results])] if uses else [message]
+        )
+        thoughts = [
+            b["reasoningContent"]["reasoningText"] for b in blocks if "reasoningContent" in b
+        ]
+        output = usage["outputTokens"]
+        return Reply(
+            "".join(block.get("text", "") for block in blocks),
+            [(use["name"], use["input"]) for use in uses],
+            "".join(thought["text"] for thought in thoughts),
+            reply["stopReason"],
+            (usage["totalTokens"] - output, usage["cacheReadInputTokens"], output),
+        )
+
+    def _assembled(self, stream):
+        """Strict: one message, whose blocks come one at a time and count from 0."""
+        reply, blocks, block, kinds = {}, [], {}, []
+        for event in stream:
+            self.on_event(event)
+            ((kind, payload),) = event.items()
+            kinds.append(kind)
+            assert payload.get("contentBlockIndex", len(blocks)) == len(blocks)
+            if kind == "contentBlockStart":
+                block = {"toolUse": payload["start"]["toolUse"] | {"input": ""}}
+            elif kind == "contentBlockDelta":
+                _extend(block, payload["delta"])
+            elif kind == "contentBlockStop":
+                if use := block.get("toolUse"):
+                    use["input"] = json.loads(use["input"] or "{}")
+                if reasoning := block.get("reasoningContent"):
+                    block = {"reasoningContent": {"reasoningText": reasoning}}
+                blocks, block = [*blocks, block], {}
+            else:
+                reply |= payload
+        frame = [kind for kind in kinds if "Block" not in kind]
+        assert frame == [kinds[0], *kinds[-2:]] == ["messageStart", "messageStop", "metadata"]
+        return reply | {"output": {"message": {"role": "assistant", "content": blocks}}}
+
+
+def _extend(block, delta):
+    for name, value in delta.items():
+        if isinstance(value, dict):
+            _extend(block.setdefault(name, {}), value)
+        else:
+            block[name] = block.get(name, "") + value

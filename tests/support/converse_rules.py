@@ -17,6 +17,7 @@ _SHAPE = (
 _NAME = r"[a-zA-Z0-9_-]{1,64}"
 _CALL_ID = r"[a-zA-Z0-9_.:-]{1,64}"
 _PROPERTY = r"[a-zA-Z0-9_.-]{1,64}"
+_BINDING = r"(haiku|sonnet|opus)-5-[56]"
 _METADATA = r"[a-zA-Z0-9\s:_@$#=/+,-.]{0,256}"
 
 
@@ -42,19 +43,27 @@ def check_request(model, body):
     else:
         history = any("toolUse" in block or "toolResult" in block for block in blocks)
         require(not history, "toolConfig must be defined when using toolUse and toolResult blocks")
-    everything = blocks + body.get("system", []) + body.get("toolConfig", {}).get("tools", [])
-    require(sum("cachePoint" in entry for entry in everything) <= 4, "at most 4 cache points")
+    _check_cache_points(model, body)
+    for message in messages if re.search("llama|mistral", model) else []:
+        kinds = {"toolResult" in block for block in message["content"]}
+        require(len(kinds) == 1, "text and tool results cannot be in the same turn")
     _check_sampling(model, body.get("inferenceConfig", {}))
     metadata = body.get("requestMetadata", {})
     require(len(metadata) <= 16, "requestMetadata has over 16 pairs")
     texts = [*metadata, *metadata.values()]
     require(all(re.fullmatch(_METADATA, text) for text in texts), "requestMetadata is not valid")
-    _check_thinking(body, blocks)
+    _check_thinking(model, body)
 
 
-def thinking_signature(body):
-    bound = [body.get("system"), body.get("toolConfig", {}).get("tools")]
-    return hashlib.sha256(json.dumps(bound).encode()).hexdigest()
+def thinking_signature(model, body, position, text):
+    """Of the text; and on the models that bind it, of the system, tools and earlier messages."""
+    groups = [body.get("system", []), body.get("toolConfig", {}).get("tools", [])]
+    groups += [message["content"] for message in body["messages"][:position]]
+    prefix = [[entry for entry in group if "cachePoint" not in entry] for group in groups]
+    parts = [model, text], prefix if re.search(_BINDING, model) else None
+    return ":".join(
+        hashlib.sha256(json.dumps(p, sort_keys=True).encode()).hexdigest() for p in parts
+    )
 
 
 def _check_turns(messages):
@@ -128,14 +137,34 @@ def _check_sampling(model, config):
         require(config.get(name, 1) == 1 or not fixed, f"{name} is deprecated for this model")
 
 
-def _check_thinking(body, blocks):
+def _check_thinking(model, body):
     fields = body.get("additionalModelRequestFields", {})
     binding = fields.get("thinking", {}).get("block_binding", {})
-    if binding.get("prefix_mismatch_behavior") == "drop_block":
-        beta = "thinking-binding-controls-2026-08-01"
-        require(beta in fields.get("anthropic_beta", []), "block_binding needs its beta")
-        return
-    for block in blocks:
-        if reasoning := block.get("reasoningContent"):
-            signature = reasoning["reasoningText"]["signature"]
-            require(signature == thinking_signature(body), "bound to a different conversation")
+    drops = binding.get("prefix_mismatch_behavior") == "drop_block"
+    beta = "thinking-binding-controls-2026-08-01"
+    require(not drops or beta in fields.get("anthropic_beta", []), "block_binding needs its beta")
+    require(
+        not drops or re.search(_BINDING, model), "block_binding: extra inputs are not permitted"
+    )
+    for position, message in enumerate(body["messages"]):
+        thoughts = [b["reasoningContent"] for b in message["content"] if "reasoningContent" in b]
+        require(not thoughts or "reasoningContent" in message["content"][0], "thinking comes first")
+        for thought in (t["reasoningText"] for t in thoughts if "reasoningText" in t):
+            given = thought.get("signature", "").partition(":")
+            right = thinking_signature(model, body, position, thought["text"]).partition(":")
+            require(given[0] == right[0], "invalid signature in thinking block")
+            require(drops or given[2] == right[2], "bound to a different conversation")
+
+
+def _check_cache_points(model, body):
+    tools = body.get("toolConfig", {}).get("tools", [])
+    groups = [tools, body.get("system", []), *(m["content"] for m in body["messages"])]
+    points = [entry["cachePoint"] for group in groups for entry in group if "cachePoint" in entry]
+    require(len(points) <= 4, "at most 4 cache points")
+    require(not points or re.search("claude|nova", model), "this model does not support caching")
+    lives = [point.get("ttl", "5m") for point in points]
+    require(lives == sorted(lives), "a 1h cache point must not follow a 5m one")
+    for group in groups if "nova" in model else []:
+        kinds = {kind for entry in group for kind in entry}
+        beside = kinds & {"toolSpec", "toolUse", "toolResult"}
+        require("cachePoint" not in kinds or not beside, "no cache point beside tools")

@@ -6,7 +6,12 @@ _KEPT = ("AWS_CA_BUNDLE",)
 
 def isolate(environment, scratch):
     for name in list(environment):
-        if name.startswith(("AWS_", "CDK_", "OPENAI_", "TOOLMASK_")) and name not in _KEPT:
+        if (
+            name.startswith(
+                ("AWS_", "CDK_", "LANGCHAIN_", "LANGSMITH_", "OPENAI_", "OTEL_", "TOOLMASK_")
+            )
+            and name not in _KEPT
+        ):
             del environment[name]
     environment.update(
         pointed_at(CLOSED_PORT_URL),

@@ -8,9 +8,9 @@ import boto3
 import httpx2
 import openai
 import uvicorn
-from botocore import UNSIGNED
 from botocore.config import Config
 
+from toolmask import with_key
 from toolmask.cli.serve import listen, make_app
 
 
@@ -22,17 +22,19 @@ class Clients:
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
 
     def boto3(self, key=None):
-        """boto3 sends a bearer key over HTTPS only, so on loopback a hook adds the header."""
-        config = Config(retries={"total_max_attempts": 1}, signature_version=key and UNSIGNED)
+        config = Config(retries={"total_max_attempts": 1})
         client = boto3.client("bedrock-runtime", endpoint_url=self.url, config=config)
-        if key:
-            client.meta.events.register(
-                "before-send", lambda request, **_: request.headers.update(bearer(key))
-            )
-        return client
+        return with_key(client, key) if key else client
 
     def post(self, path, body=None, **options):
         return httpx2.post(self.url + path, json=body, timeout=120, **options)
+
+
+class Clock:
+    now = 4_000_000_000
+
+    def __call__(self):
+        return self.now
 
 
 def bearer(key):
@@ -40,8 +42,8 @@ def bearer(key):
 
 
 @contextmanager
-def running(*arguments):
-    app = make_app(*arguments)
+def running(*arguments, **options):
+    app = make_app(*arguments, **options)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
     with listen("127.0.0.1", 0) as listener:
         clients = Clients(f"http://127.0.0.1:{listener.getsockname()[1]}")

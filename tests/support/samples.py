@@ -18,10 +18,19 @@ MODEL = "us.anthropic.claude-haiku-5-5"
 REFUND = "Find order 48213, refund the payment and send the customer an email about it"
 REFUND_PLAN = ["search_orders", "create_refund", "send_email"]
 UNRELATED = "set_feature_flag"
+MASK = "--policy", "every-step"
 
 
 def function(name, description="Does something.", **fields):
     return {"type": "function", "function": {"name": name, "description": description, **fields}}
+
+
+def converse_tool(tool):
+    fields = tool["function"]
+    spec = {"name": fields["name"], "description": fields["description"]}
+    return {
+        "toolSpec": spec | {"inputSchema": {"json": fields.get("parameters", {"type": "object"})}}
+    }
 
 
 def user(content):

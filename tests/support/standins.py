@@ -1,15 +1,20 @@
-"""Model services on loopback. They follow a script, but call only a tool that they were shown."""
+"""Model services on loopback, which follow a script."""
 
+import itertools
 import json
 import re
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+from tests.support import turns
 from tests.support.converse_rules import Rejected, check_request, thinking_signature
+from tests.support.turns import CLOSING_TEXT, Cut, Fail, Said, Turn
 
-CLOSING_TEXT = "All done."
+USAGE = {"inputTokens": 100, "cacheReadInputTokens": 20}
+_FINDER = "More tools exist"
 
 
 @dataclass
@@ -18,30 +23,68 @@ class Received:
     headers: dict
     body: dict
     tool_names: list
+    """Without the gateway's own find_tools."""
+    finder: str | None
+    connection: object
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.send(200, {}, {"object": "list", "data": [{"id": "local"}, {"id": "org/other"}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.send(*self.server.stand_in.answer(self.path, headers, body, self.connection))
+
+    def send(self, status, headers, reply):
+        if isinstance(reply, dict | bytes):
+            content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            self.start(
+                status,
+                {"content-length": len(content), "content-type": "application/json"} | headers,
+            )
+            self.wfile.write(content)
+            return
+        self.start(status, headers | {"transfer-encoding": "chunked"})
+        try:
+            for data in reply:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        except Cut as cut:
+            self.close_connection = not cut.cleanly
+        if not self.close_connection:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def start(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def log_message(self, *_):
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
 
 
 class StandIn:
-    """Each entry of `script` is a tool to call, a list of them, or (status, headers, body)."""
+    """Each entry of `script` is a Turn, a tool to call, a list of them, or (status, headers, body).
+
+    `respond`, if set, is asked in its place, with what was received.
+    """
 
     def __init__(self):
-        stand_in = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-                headers = {name.lower(): value for name, value in self.headers.items()}
-                status, reply_headers, reply = stand_in._answer(self.path, headers, body)
-                content = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-                self.send_response(status)
-                for name, value in ({"content-length": len(content)} | reply_headers).items():
-                    self.send_header(name, str(value))
-                self.end_headers()
-                self.wfile.write(content)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.stand_in = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         self.reset()
 
@@ -54,71 +97,92 @@ class StandIn:
         self._server.server_close()
 
     def reset(self):
-        self.script, self.requests = [], []
+        self.script, self.requests, self.refusals = [], [], []
+        self.respond = self.cache = None
+        self.thinks, self.strict, self.fragment = False, True, 5
+        self._numbers = itertools.count(1)
 
     @property
     def last(self):
         return self.requests[-1]
 
-    def _answer(self, path, headers, body):
-        if refusal := self.refusal(path, headers, body):
+    def answer(self, path, headers, body, connection):
+        if self.strict and (refusal := self.refusal(path, headers, body)):
+            self.refusals.append(refusal)
             return refusal
-        shown = self.tool_names(body)
-        self.requests.append(Received(path, headers, body, shown))
-        step = self.script.pop(0) if self.script else []
+        tools = self.tools(body)
+        finders = [t["name"] for t in tools if t.get("description", "").startswith(_FINDER)]
+        names = [tool["name"] for tool in tools if tool["name"] not in finders]
+        received = Received(path, headers, body, names, next(iter(finders), None), connection)
+        self.requests.append(received)
+        step = self.respond(received) if self.respond else (self.script or [[]]).pop(0)
         if isinstance(step, tuple):
             return step
-        wanted = [step] if isinstance(step, str) else step
-        calls = {f"call_{len(self.requests)}_{i}": n for i, n in enumerate(wanted) if n in shown}
-        return 200, {}, self.reply(body, calls)
+        turn = step if isinstance(step, Turn) else Turn([step] if isinstance(step, str) else step)
+        number, calls = next(self._numbers), self._calls(turn, received)
+        said = Said(
+            text=turn.text if turn.text is not None else "" if calls else CLOSING_TEXT,
+            calls=[(f"call_{number}_{i}", *call) for i, call in enumerate(calls)],
+            signature=self.signature(path, body) if self.thinks else None,
+            usage=(self.cache.usage(model_of(path), body) if self.cache else USAGE)
+            | {"outputTokens": 5},
+            fragment=self.fragment,
+        )
+        return self.reply(received, said, turn.pause or (lambda event: None))
+
+    def _calls(self, turn, received):
+        wanted = [(call, {}) if isinstance(call, str) else call for call in turn.calls]
+        calls = [call for call in wanted if turn.blind or call[0] in received.tool_names]
+        if len(calls) < len(wanted) and received.finder:
+            lacking = next(name for name, _ in wanted if name not in received.tool_names)
+            calls.append((received.finder, {"need": turn.need or lacking.replace("_", " ")}))
+            if not self.respond:
+                self.script.insert(0, turn)
+        return calls
+
+
+def _stream(events, pause, encode, error, end=()):
+    try:
+        for event in events:
+            pause(event)
+            yield encode(event)
+        yield from end
+    except Fail:
+        yield error
+
+
+def model_of(path):
+    return unquote(path.split("/")[2])
 
 
 class BedrockStandIn(StandIn):
-    def reset(self):
-        super().reset()
-        self.thinks = False
-
     def refusal(self, path, headers, body):
-        if not (route := re.fullmatch(r"/model/([^/]+)/converse", path)):
+        if not re.fullmatch(r"/model/[^/]+/converse(-stream)?", path):
             return aws_error(404, "UnknownOperationException", path)
         if "/bedrock/aws4_request" not in headers.get("authorization", ""):
             return aws_error(403, "AccessDeniedException", "the request is not signed")
         try:
-            check_request(unquote(route[1]), body)
-        except Rejected as error:
+            check_request(model_of(path), body)
+        except (Rejected, AttributeError, TypeError, ValueError) as error:
             return aws_error(400, "ValidationException", str(error))
         return None
 
-    def tool_names(self, body):
+    def tools(self, body):
         tools = body.get("toolConfig", {}).get("tools", [])
-        return [tool["toolSpec"]["name"] for tool in tools if "toolSpec" in tool]
+        return [tool["toolSpec"] for tool in tools if "toolSpec" in tool]
 
-    def reply(self, body, calls):
-        uses = [{"toolUse": {"toolUseId": i, "name": n, "input": {}}} for i, n in calls.items()]
-        reasoning = {"reasoningText": {"text": "Hm.", "signature": thinking_signature(body)}}
-        content = [{"reasoningContent": reasoning}] if self.thinks else []
-        content += uses or [{"text": CLOSING_TEXT}]
-        usage = {"inputTokens": 100, "cacheReadInputTokens": 20, "outputTokens": 5}
-        return {
-            "output": {"message": {"role": "assistant", "content": content}},
-            "stopReason": "tool_use" if calls else "end_turn",
-            "usage": usage | {"totalTokens": 125},
-            "metrics": {"latencyMs": 1},
-        }
+    def signature(self, path, body):
+        thinking = body.get("additionalModelRequestFields", {}).get("thinking", {})
+        if thinking.get("type") == "disabled":
+            return None
+        return thinking_signature(model_of(path), body, len(body["messages"]), turns.THOUGHT)
 
-
-def saying(text):
-    """A scripted answer of the OpenAI stand-in, billed at 50 tokens in and 10 out."""
-    usage = {"prompt_tokens": 50, "completion_tokens": 10}
-    return (
-        200,
-        {},
-        {"choices": [{"message": {"role": "assistant", "content": text}}], "usage": usage},
-    )
-
-
-def aws_error(status, code, message):
-    return status, {"x-amzn-errortype": code}, {"message": message}
+    def reply(self, received, said, pause):
+        if not received.path.endswith("-stream"):
+            return 200, {}, turns.converse_reply(said)
+        error = turns.aws_frame({"throttlingException": {"message": "Slow down"}}, "exception")
+        events = _stream(turns.converse_events(said), pause, turns.aws_frame, error)
+        return 200, {"content-type": "application/vnd.amazon.eventstream"}, events
 
 
 class OpenAIStandIn(StandIn):
@@ -135,24 +199,36 @@ class OpenAIStandIn(StandIn):
                 awaited = [call["id"] for call in message.get("tool_calls") or []]
         return None
 
-    def tool_names(self, body):
-        return [tool["function"]["name"] for tool in body.get("tools", []) if "function" in tool]
+    def tools(self, body):
+        return [tool["function"] for tool in body.get("tools") or [] if "function" in tool]
 
-    def reply(self, body, calls):
-        message = {"role": "assistant", "content": None if calls else CLOSING_TEXT}
-        if calls:
-            message["tool_calls"] = [
-                {"id": i, "type": "function", "function": {"name": name, "arguments": "{}"}}
-                for i, name in calls.items()
-            ]
-        finish = "tool_calls" if calls else "stop"
-        usage = {"prompt_tokens": 120, "completion_tokens": 5, "total_tokens": 125}
-        return {
-            "id": "chatcmpl-1",
-            "object": "chat.completion",
-            "created": 1,
-            "model": body["model"],
-            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
-            "usage": usage | {"prompt_tokens_details": {"cached_tokens": 20}},
-            "a_newer_field": True,
-        }
+    def signature(self, path, body):
+        return "unsigned"
+
+    def reply(self, received, said, pause):
+        body = received.body
+        if not body.get("stream"):
+            return 200, {}, turns.completion(said, body["model"])
+        with_usage = (body.get("stream_options") or {}).get("include_usage")
+        error = turns.sse({"error": {"message": "Slow down", "code": "rate_limit_exceeded"}})
+        chunks = turns.chunks(said, body["model"], with_usage)
+        events = _stream(chunks, pause, turns.sse, error, [b"data: [DONE]\n\n"])
+        return 200, {"content-type": "text/event-stream"}, events
+
+
+def saying(text):
+    """A scripted answer of the OpenAI stand-in, billed at 50 tokens in and 10 out."""
+    usage = {"prompt_tokens": 50, "completion_tokens": 10}
+    message = {"role": "assistant", "content": text}
+    return 200, {}, {"choices": [{"message": message}], "usage": usage}
+
+
+def aws_error(status, code, message):
+    return status, {"x-amzn-errortype": code}, {"message": message}
+
+
+def throttled(retry_after=None):
+    """In the form of either service."""
+    status, headers, body = aws_error(429, "ThrottlingException", "Slow down")
+    wait = {"retry-after": retry_after} if retry_after else {}
+    return status, headers | wait, body | {"error": {"message": "Slow down"}}

@@ -9,12 +9,17 @@ import click
 
 from toolmask.cli.logs import progress, read
 from toolmask.cli.options import option, option_fields, read_json
+from toolmask.cli.policy_options import policy_options
 from toolmask.cli.selector_options import SelectorOptions, selector_options
 from toolmask.core.errors import SetupError
+from toolmask.evaluation.bill import Biller
 from toolmask.evaluation.page import as_html
 from toolmask.evaluation.report import evaluate
 from toolmask.evaluation.tables import as_text
 from toolmask.formats.tools import tool_list
+from toolmask.policy.rules import Rules
+
+_DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 
 
 @click.command("eval")
@@ -22,19 +27,23 @@ from toolmask.formats.tools import tool_list
 @option("--tools", type=click.File("rb"), help="The catalog, in place of each record's own.")
 @option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
+@option("--model", default=_DEFAULT_MODEL, help="The model whose prices and cache the bill uses.")
+@policy_options
 @selector_options
 def evaluate_command(
     sources: tuple[str, ...],
     tools: IO[bytes] | None,
     as_json: bool,
     html: Path | None,
+    model: str,
     **options: Any,
 ) -> None:
     """Replay logs, and say whether masking is safe and worthwhile for them."""
     definitions = tool_list(read_json(tools)) if tools else None
     selector = option_fields(SelectorOptions, options).selector()
     logs = read(sources, tools)
-    report = evaluate(selector, logs.conversations, definitions, progress)
+    biller = Biller(selector, option_fields(Rules, options), model, options["profiles"].of(model))
+    report = evaluate(selector, logs.conversations, definitions, biller, progress)
     if logs.left_out:
         warning = f"records that could not be used are left out: {logs.left_out:,}"
         report = replace(report, warnings=[*report.warnings, warning])

@@ -21,6 +21,10 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     )
 
 
+def comma_separated(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
+    return (value or "").replace(",", " ").split()
+
+
 @contextmanager
 def needing(extra: str) -> Iterator[None]:
     """Around the import of a module that needs this extra."""

@@ -1,21 +1,22 @@
 """`toolmask serve`."""
 
 import socket
+import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolmask.cli.options import needing, option, option_fields
+from toolmask.cli.logs import read
+from toolmask.cli.options import comma_separated, needing, option, option_fields
+from toolmask.cli.policy_options import policy_options
 from toolmask.cli.selector_options import SelectorOptions, selector_options
 from toolmask.core.errors import SetupError
-from toolmask.policy import Policy
+from toolmask.policy.hints import Demonstrations
+from toolmask.policy.rules import Encoding, Policy, Rules
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
-
-
-def _comma_separated(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
-    return (value or "").replace(",", " ").split()
 
 
 @click.command()
@@ -24,11 +25,32 @@ def _comma_separated(context: click.Context, parameter: click.Parameter, value: 
 @option(
     "--policy",
     type=click.Choice([policy.value for policy in Policy]),
-    default=Policy.OBSERVE.value,
-    help="observe sends every tool and logs what masking would do; every-step masks.",
+    default=Policy.CHEAPEST.value,
+    help="cheapest masks where that pays; every-step always; observe only logs what it would do.",
 )
-@option("--models", callback=_comma_separated, help="Allowed models, as patterns with commas.")
-@option("--keys", callback=_comma_separated, help="Keys that callers must send, with commas.")
+@policy_options
+@option(
+    "--encoding",
+    type=click.Choice([encoding.value for encoding in Encoding]),
+    default=Encoding.HARD.value,
+    help="How the selection is put in the prompt. Only the hard ones hide tools.",
+)
+@option("--demonstrations", metavar="LOG", help="Logs that the demonstrations encoding quotes.")
+@option("--small-model", metavar="MODEL", help="With --large-model: gets the confident steps.")
+@option("--large-model", metavar="MODEL", help="With --small-model: gets the other steps.")
+@option(
+    "--route-confidence",
+    type=click.FloatRange(0, 1),
+    default=0.8,
+    help="The probability of the best tool from which a step is confident.",
+)
+@option("--models", callback=comma_separated, help="Allowed models, as patterns with commas.")
+@option("--keys", callback=comma_separated, help="Keys that callers must send, with commas.")
+@option(
+    "--select-seconds",
+    type=click.FloatRange(0, 600, min_open=True),
+    help="How long a request may spend on a new catalog. Without it: 2, or 10 with a Recommender.",
+)
 @option("--table", help="A DynamoDB table for the steps, in place of memory.")
 @option("--session-ttl", type=click.IntRange(min=1), default=86_400, help="Seconds a step is kept.")
 @selector_options
@@ -56,15 +78,34 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def make_app(*arguments: str) -> "Starlette":
+def make_app(*arguments: str, clock: Callable[[], float] = time.time) -> "Starlette":
     """The app that `toolmask serve ARGUMENTS` would run, for a host that listens itself."""
-    return _app(serve.make_context("serve", list(arguments)).params)
+    with serve.make_context("serve", list(arguments)) as context:
+        return _app(context.params, clock)
 
 
-def _app(options: dict[str, Any]) -> "Starlette":
+def _app(options: dict[str, Any], clock: Callable[[], float] = time.time) -> "Starlette":
     with needing("serve"):
         import uvicorn  # noqa: F401 (part of the extra)
 
         from toolmask.server.wiring import Settings, build_app
+    encoding = Encoding(options["encoding"])
+    options = options | {
+        "policy": Policy(options["policy"]),
+        "encoding": encoding,
+        "demonstrations": _demonstrations(encoding, options["demonstrations"]),
+    }
     selector = option_fields(SelectorOptions, options).selector
-    return build_app(option_fields(Settings, options), selector)
+    return build_app(
+        option_fields(Settings, options), option_fields(Rules, options), selector, clock
+    )
+
+
+def _demonstrations(encoding: Encoding, log: str | None) -> Demonstrations:
+    if encoding is not Encoding.DEMONSTRATIONS:
+        return Demonstrations()
+    if not log:
+        raise SetupError(
+            "--encoding demonstrations needs --demonstrations LOG: an artifact holds no text"
+        )
+    return Demonstrations(logged.conversation for logged in read([log], None).conversations)

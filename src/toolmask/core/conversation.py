@@ -1,7 +1,7 @@
 """A conversation as ranking sees it: who said what, and which tools were called."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -12,6 +12,8 @@ class Message:
     calls: tuple[str, ...] = ()
     failed: bool = False
     """For a tool's result: whether it reports an error."""
+    tokens: int = field(default=0, compare=False)
+    """Its estimated size in a prompt, arguments included, if it was read from a log."""
 
 
 @dataclass(frozen=True, slots=True)

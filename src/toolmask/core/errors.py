@@ -35,6 +35,14 @@ class RequestError(ToolmaskError):
         self.retry_after = retry_after
 
 
+class TransientError(RequestError):
+    """The model service did no work, and the same call may succeed in a moment."""
+
+
+class StaleThinkingError(RequestError):
+    """The history holds reasoning that was signed for another prompt."""
+
+
 def missing_extra(extra: str, error: ModuleNotFoundError) -> SetupError:
     return SetupError(
         f"this needs the '{extra}' extra ({error.name} is not installed). "

@@ -1,24 +1,39 @@
 """The result of selecting tools for one step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
 from toolmask.core.model import Usage
+from toolmask.core.tool import ToolSet
 
 
 class Reason(StrEnum):
-    """Why a list is what it is. All but the first mean that every tool is shown."""
+    """Why a list is what it is. docs/selection.md and docs/cost.md explain each."""
 
     SHORTLIST = "shortlist"
+    # A selector's reasons to show every tool.
     SMALL_CATALOG = "small catalog"
     UNFAMILIAR_REQUEST = "unfamiliar request"
     UNREADABLE_TEXT = "unreadable text"
     FAILED_CALL = "failed call"
     SELECTOR_FAILED = "selector failed"
+    NEW_CATALOG = "new catalog"
+    NO_TOOLS = "no tools"
+    # The gateway's reasons to show every tool.
+    SELECTOR_SLOW = "selector slow"
+    NO_ARTIFACT = "no artifact"
     SESSION_LOST = "session lost"
     OBSERVE = "observe"
-    NO_TOOLS = "no tools"
+    CONTROL = "control"
+    ALL_CHEAPER = "all tools cheaper"
+    ENCODING = "encoding"
+    SEVERAL_CHOICES = "several choices"
+    # The gateway's reasons for another list.
+    KEPT_LIST = "kept list"
+    SIGNED_THINKING = "signed thinking"
+    CAPPED = "capped"
+    RECOVERY = "recovery"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,5 +50,14 @@ class Selection:
     tokens_offered: int
     """The size of all the definitions, at four characters of JSON to a token."""
     tokens_shown: int
-    usage: Usage
+    usage: Usage = field(default_factory=Usage)
     """What a Recommender model was billed for, if one was asked at this step."""
+    called_for: list[str] = field(default_factory=list)
+    """Those of the shortlist that the conversation plainly asks for, however they rank."""
+
+    @classmethod
+    def unranked(cls, definitions: list[Any], tools: ToolSet, reason: Reason) -> "Selection":
+        """Every tool, at even odds."""
+        names = list(tools.names)
+        ranking = [(name, 1 / len(names)) for name in names]
+        return cls(definitions, ranking, reason, names, names, tools.tokens, tools.tokens)

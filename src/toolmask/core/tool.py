@@ -1,8 +1,11 @@
-"""A tool definition, whatever format it came in."""
+"""Tool definitions, whatever format they came in."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from toolmask.core.json_data import Json
+
+Names = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,3 +17,28 @@ class Tool:
     """Where the definition stands in the caller's list."""
     tokens: int
     """An estimate of what the definition adds to a prompt."""
+
+
+class ToolSet:
+    """The tools that a request offers. Requests with equal definitions share one."""
+
+    def __init__(self, tools: Iterable[Tool], digest: str) -> None:
+        self.by_name = {tool.name: tool for tool in tools}
+        self.names: Names = tuple(self.by_name)
+        self.tokens = sum(tool.tokens for tool in self.by_name.values())
+        self.digest = digest
+
+    def in_order(self, *groups: Iterable[str]) -> Names:
+        """The offered tools among these, in the caller's order."""
+        wanted = {name for group in groups for name in group}
+        return tuple(name for name in self.names if name in wanted)
+
+    def known(self, names: Iterable[str]) -> Names:
+        """A name that is no tool's could be any text, and text is never stored or logged."""
+        return tuple(name for name in names if name in self.by_name)
+
+    def is_whole(self, names: Collection[str]) -> bool:
+        return len(names) == len(self.names)
+
+    def size(self, names: Iterable[str]) -> int:
+        return sum(self.by_name[name].tokens for name in names)

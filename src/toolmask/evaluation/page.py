@@ -32,7 +32,7 @@ def as_html(report: Report) -> bytes:
 
     add(body, "h1", "toolmask evaluation")
     add(body, "p", heading(report))
-    add(body, "p", report.verdict, id="verdict")
+    add(body, "p", f"{report.verdict} {report.bill.summary}", id="verdict")
     for warning in report.warnings:
         add(body, "aside", f"Warning: {warning}")
     summary, *details = tables(report)

@@ -1,7 +1,7 @@
 """The figures of a replay, and what they mean for switching masking on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -13,13 +13,13 @@ from toolmask.core.logged import Logged
 from toolmask.core.model import Usage
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.selection import Reason
+from toolmask.evaluation.bill import Bill, Biller
 from toolmask.evaluation.intervals import Estimate, share
 from toolmask.evaluation.replay import CURVE_THRESHOLDS, Outcome, replay
 from toolmask.selection.artifact import Artifact
 from toolmask.selector import Selector
 
 _SAFE_RECALL = 0.97
-_WORTHWHILE_SAVING = 0.2
 _LONGEST_PLAN = 6
 _MISSED_TOOLS, _EXAMPLES = 10, 2
 
@@ -78,6 +78,7 @@ class Report:
     reasons: dict[str, int]
     most_missed: list[Missed]
     recommender_usage: Usage
+    bill: Bill
     curve: list[tuple[float, float]]
     """(share of tool tokens, recall), as a plain threshold on the probability falls."""
     transitions: list[tuple[str | None, str, int]]
@@ -88,9 +89,15 @@ def evaluate(
     selector: Selector,
     logs: Sequence[Logged],
     tools: list[Any] | None,
+    biller: Biller,
     progress: Progress = no_progress,
 ) -> Report:
-    outcomes = list(replay(selector, progress(logs, "Replaying"), tools))
+    def billed() -> Iterator[Logged]:
+        for logged in progress(logs, "Replaying"):
+            yield logged
+            biller.add(logged, tools or logged.tools or [])  # While its embeddings are cached.
+
+    outcomes = list(replay(selector, billed(), tools))
     if not outcomes:
         raise InputError(
             "the logs have no call to an offered tool; if they lack the definitions, give --tools"
@@ -102,14 +109,14 @@ def evaluate(
     for plan in plans.values():
         by_length[min(len(plan), _LONGEST_PLAN)] += plan
 
-    overall = Figures.of(outcomes)
+    overall, bill = Figures.of(outcomes), biller.bill()
     recall = share([o.hit for o in outcomes], [o.conversation for o in outcomes])
     trained_on = set(selector.artifact.arrays.get("trained_on", np.zeros(0)).tolist())
     seen = sum(logs[number].identity in trained_on for number in plans)
     return Report(
         method=selector.artifact.method,
         artifact=selector.version,
-        verdict=_verdict(recall, overall, trained_on=seen > len(plans) / 10),
+        verdict=_verdict(recall, bill, trained_on=seen > len(plans) / 10),
         warnings=_warnings(selector, logs, outcomes, seen, len(plans)),
         conversations=len(plans),
         overall=overall,
@@ -122,13 +129,13 @@ def evaluate(
         reasons=dict(Counter(o.reason.value for o in outcomes).most_common()),
         most_missed=_most_missed(outcomes),
         recommender_usage=sum((o.usage for o in outcomes), Usage()),
+        bill=bill,
         curve=_curve(outcomes),
         transitions=_transitions(selector.artifact, outcomes),
     )
 
 
-def _verdict(recall: Estimate, figures: Figures, trained_on: bool) -> str:
-    saving = 1 - figures.token_share
+def _verdict(recall: Estimate, bill: Bill, trained_on: bool) -> str:
     if trained_on:
         return "Cannot tell: the artifact was trained on these logs. Evaluate on others."
     if recall.value < _SAFE_RECALL:
@@ -136,14 +143,11 @@ def _verdict(recall: Estimate, figures: Figures, trained_on: bool) -> str:
             f"Keep masking off: it hides the needed tool in {1 - recall.value:.1%} of steps. "
             "Train fused on more logs like these, or with a higher --recall."
         )
-    if saving < _WORTHWHILE_SAVING:
-        return f"Keep masking off: it would save only {saving:.0%} of the tool tokens."
+    if not bill.saves:
+        return "Keep masking off: it would save nothing."
     if recall.low < _SAFE_RECALL:
         return f"Too few steps to tell: recall may be as low as {recall.low:.1%}. Use more logs."
-    return (
-        f"Switch masking on, unless you rely on a prompt cache: it shows the needed tool in "
-        f"{recall.value:.1%} of steps and saves {saving:.0%} of the tool tokens, before caching."
-    )
+    return f"Switch masking on: it shows the needed tool in {recall.value:.1%} of steps."
 
 
 def _warnings(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from toolmask.evaluation.bill import Bill
 from toolmask.evaluation.report import Report
 
 
@@ -49,10 +50,29 @@ def tables(report: Report) -> list[Table]:
     ]
     every = [
         Table("Summary, with 95% intervals", [], summary),
+        *_bills(report.bill),
         Table("By plan length", ["Calls", "Steps", "Recall", "Top-1", "MRR", "F1", "Shown"], plans),
         Table("Most often missed", ["Tool", "Missed", "Example", "Request"], missed),
     ]
     return [table for table in every if table.rows]
+
+
+def _bills(bill: Bill) -> list[Table]:
+    return [
+        Table(
+            f"Input bill for {bill.model_calls:,} calls of {bill.model}, conversations {spacing}",
+            ["Policy", "Tokens", "Dollars", "To cached", "Shown at first try"],
+            [
+                [
+                    *(row, f"{charge.tokens:,}"),
+                    "no price" if charge.dollars is None else f"{charge.dollars:,.4f}",
+                    *(f"{charge.ratio:.2f}", f"{charge.recall:.1%}"),
+                ]
+                for row, charge in charges.items()
+            ],
+        )
+        for spacing, charges in bill.charges.items()
+    ]
 
 
 def as_text(report: Report) -> str:
@@ -62,7 +82,7 @@ def as_text(report: Report) -> str:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += ["", table.title]
         lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([*lines, "", report.verdict])
+    return "\n".join([*lines, "", report.bill.summary, report.verdict])
 
 
 def printable(text: str) -> str:

@@ -2,28 +2,35 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.formats.prompts import CHARS_PER_TOKEN, tokens
 from toolmask.formats.shapes import expect, objects, quoted
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ERROR = re.compile(r'error\b|\{\s*"error"\s*:(?!\s*(null|false))', re.IGNORECASE)
 
 
-def read_conversation(messages: Any, system: Any = None) -> Conversation:
-    """`system` is Converse's separate list of instructions."""
+def read_conversation(messages: Any, system: Any = None, *, sized: bool = False) -> Conversation:
+    """`system` is Converse's separate list of instructions. Sizes take time to work out."""
     if isinstance(messages, str):
         messages = [{"role": "user", "content": messages}] if messages.strip() else []
     elif isinstance(messages, tuple):
         messages = list(messages)
-    read = [part for item in objects(messages, "messages") for part in _read_message(*item)]
+    read: list[Message] = []
+    for message, where in objects(messages, "messages"):
+        read += _read_message(message, where)
+        if sized:
+            read[-1] = replace(read[-1], tokens=tokens(compact_json(message)))
     if not read:
         raise InputError("no messages: give at least one")
-    instructions = _text(_blocks(system, "system"))
-    return Conversation((Message("system", instructions), *read) if instructions else (*read,))
+    if instructions := _text(_blocks(system, "system")):
+        read.insert(0, Message("system", instructions, tokens=len(instructions) // CHARS_PER_TOKEN))
+    return Conversation(tuple(read))
 
 
 def _read_message(message: Json, where: str) -> Iterator[Message]:

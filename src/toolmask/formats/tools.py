@@ -6,10 +6,10 @@ from typing import Any
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.tool import Tool
+from toolmask.formats.prompts import CHARS_PER_TOKEN
 from toolmask.formats.shapes import expect, objects, optional, plain, quoted
 
 MAX_TOOLS = 10_000
-_CHARS_PER_TOKEN = 4
 
 
 def tool_list(tools: Any) -> list[Any]:
@@ -67,4 +67,4 @@ def _read_tool(fields: Json, where: str, position: int, tokens: int) -> Tool:
 
 def _tokens(definition: Json) -> int:
     text = json.dumps(definition, separators=(",", ":"), ensure_ascii=False, default=str)
-    return -(-len(text) // _CHARS_PER_TOKEN)
+    return -(-len(text) // CHARS_PER_TOKEN)

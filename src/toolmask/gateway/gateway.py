@@ -1,77 +1,185 @@
 """A model call with its tool list masked."""
 
+import asyncio
+import random
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from toolmask.core.errors import InputError, RequestError
+from cachetools import LRUCache
+
+from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.model import ModelCall, Upstream
+from toolmask.core.model import CacheDepth, ModelCall, Upstream
+from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
-from toolmask.core.store import SessionStore, Step
-from toolmask.formats.messages import read_conversation
+from toolmask.core.selection import Reason, Selection
+from toolmask.core.store import Step
+from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.formats.openai import model_entry
 from toolmask.formats.shapes import quoted
-from toolmask.formats.wire import WIRE_FORMATS, WireFormat
-from toolmask.gateway import selecting
-from toolmask.gateway.sessions import Sessions
-from toolmask.policy import Policy, decide
-from toolmask.selector import Selector
+from toolmask.formats.tool_sets import ToolSets
+from toolmask.gateway.billing import settle
+from toolmask.gateway.delivery import Delivery
+from toolmask.gateway.exchange import Exchange
+from toolmask.gateway.finder import FINDER
+from toolmask.gateway.request import Request
+from toolmask.gateway.selecting import Selecting, milliseconds_since
+from toolmask.gateway.sessions import Recalled, Sessions
+from toolmask.policy.account import Account
+from toolmask.policy.hints import Demonstrations, hint
+from toolmask.policy.masks import first_mask
+from toolmask.policy.routing import Routing
+from toolmask.policy.rules import Policy, Rules
+from toolmask.policy.situation import Mask, Situation
+
+_ACCOUNTS = 256
 
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
-    selector: Selector
+    selecting: Selecting
     upstream: Upstream
-    store: SessionStore
-    policy: Policy
-    models: Sequence[str] = ()
+    sessions: Sessions
+    rules: Rules
+    profiles: ModelProfiles
+    demonstrations: Demonstrations
+    routing: Routing | None
+    models: Sequence[str]
     """Patterns of the models that may be named; any, if empty."""
+    clock: Callable[[], float]
+    tool_sets: ToolSets = field(default_factory=ToolSets)
+    _accounts: LRUCache[tuple[str, str], Account] = field(
+        default_factory=lambda: LRUCache(_ACCOUNTS)
+    )
 
-    def select(self, body: Json, caller_key: str, record: Record) -> Json:
-        sessions = Sessions(self.store, caller_key, record)
-        return selecting.select(self.selector, body, sessions, record)
+    async def answer(
+        self, call: ModelCall, caller_key: str, delivery: Delivery, record: Record
+    ) -> None:
+        if not self.allows(call.model):
+            allowed = ", ".join(self.models)
+            message = f"the model {quoted(call.model)} is not allowed here; use {allowed}"
+            raise RequestError(403, message)
+        record.model, record.policy = call.model, self.rules.policy
+        request = await asyncio.to_thread(Request.read, call, caller_key, self.tool_sets)
+        step, recalled = await self._situation(request, record)
+        record.model = step.model
+        terms = request.terms(self.profiles.of(step.model))
+        account = self._accounts.setdefault((step.model, step.tools.digest), Account())
+        exchange = self._exchange(request, step, account, terms, record)
 
-    def complete(self, call: ModelCall, caller_key: str, record: Record) -> Json:
-        self._check_allowed(call.model)
-        record.model, record.policy = call.model, self.policy
-        wire = WIRE_FORMATS[call.wire]
-        conversation, tools = wire.conversation(call.body), wire.tools(call.body)
-        selection = selecting.recorded_selection(
-            self.selector, conversation, tools, record, wire.chosen_tools(call.body)
-        )
-        mask = decide(self.policy, selection)
-        record.shown, record.reason = len(mask.names), mask.reason
-
-        body = call.body if mask.tools is None else wire.with_tools(call.body, mask.tools)
         started = time.perf_counter()
-        reply = self.upstream.complete(
-            replace(call, body=body, tools_vary=self.policy is not Policy.OBSERVE)
-        )
-        record.model_ms = selecting.milliseconds_since(started)
+        try:
+            await exchange.run(delivery)
+        finally:
+            record.model_ms = milliseconds_since(started)
+            settle(exchange, account, terms)
+        if step.tools.names:
+            await self._remember(exchange, recalled, record)
+        await delivery.finish(exchange.usage, exchange.left_out)
 
-        if tools:
-            calls = selecting.offered_only(_calls(wire, reply), selection)
-            record.missed = [name for name in calls if name not in selection.names]
-            sessions = Sessions(self.store, caller_key, record)
-            messages = call.body["messages"]
-            key = sessions.digest(call.model, tools, call.body.get("system"), messages)
-            turn = sessions.digest(conversation.request)
-            sessions.add(
-                key, Step(len(messages), turn, calls, (*mask.names,), self.selector.version)
-            )
-        return reply
+    async def list_models(self, credentials: Mapping[str, str]) -> list[Json]:
+        named = [model for model in self.models if not set(model) & set("*?[")]
+        is_open = len(named) < len(self.models) or not named
+        known = await self.upstream.models(credentials) if is_open else []
+        entries = {entry["id"]: entry for entry in (*map(model_entry, named), *known)}
+        return [entry for model, entry in entries.items() if self.allows(model)]
 
-    def _check_allowed(self, model: str) -> None:
+    def allows(self, model: str) -> bool:
         # An inference profile's ARN ends in its id.
         names = model, model.rpartition("/")[2] if model.startswith("arn:") else model
-        if self.models and not any(fnmatchcase(n, p) for n in names for p in self.models):
-            allowed = ", ".join(self.models)
-            raise RequestError(403, f"the model {quoted(model)} is not allowed here; use {allowed}")
+        return not self.models or any(fnmatchcase(n, p) for n in names for p in self.models)
 
+    async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
+        body, tools, conversation = request.call.body, request.tools, request.conversation
+        # A caller's own find_tools is how its model reaches for more, so it is never hidden.
+        chosen = request.wire.chosen_tools(body)
+        required = tools.in_order(chosen, self.rules.pinned(tools), [FINDER])
+        selected = self.selecting.recorded(
+            conversation, request.definitions, tools, required, record
+        )
+        if tools.names:
+            remembered = self.sessions.recall(request.keys, conversation, record)
+            selection, recalled = await asyncio.gather(selected, remembered)
+        else:
+            selection, recalled = await selected, Recalled()
 
-def _calls(wire: WireFormat, reply: Json) -> list[str]:
-    try:
-        return read_conversation([wire.reply_message(reply)]).turn_calls
-    except InputError:
-        return []  # The reply is paid for, and the client may well understand it.
+        has_thinking = request.wire.has_signed_thinking(body)
+        model = self._model(request, selection, recalled.previous, has_thinking)
+        profile, now = self.profiles.of(model), self.clock()
+        same = recalled.same
+        is_twin = same and now - same.sent_at < profile.cache_seconds and same.model == model
+        return Situation(
+            tools=tools,
+            selection=selection,
+            prompt=request.prompt,
+            model=model,
+            now=now,
+            required=required,
+            previous=recalled.previous,
+            twin=same if is_twin else None,
+            store_failed=recalled.failed,
+            bound_thinking=has_thinking and profile.binds_thinking is not False,
+            draw=random.random(),
+        ), recalled
+
+    def _model(
+        self, request: Request, selection: Selection, previous: Step | None, has_thinking: bool
+    ) -> str:
+        named = request.call.model
+        if not self.routing or not request.tools.names:
+            return named
+        if has_thinking:  # Another model could not go on from it.
+            return previous.model if previous else named
+        routed = self.routing.model(selection)
+        is_able = self.profiles.of(routed).forced_choice
+        return routed if is_able or not request.wire.forces_call(request.call.body) else named
+
+    def _exchange(
+        self,
+        request: Request,
+        step: Situation,
+        account: Account,
+        terms: ModelProfile,
+        record: Record,
+    ) -> Exchange:
+        rules, previous = self.rules, step.previous
+        if request.call.body.get("n") in (None, 1):
+            mask = first_mask(rules, step, account, terms)
+        else:  # One miss among the choices could not be repeated alone.
+            mask = Mask(step.tools.names, Reason.SEVERAL_CHOICES)
+        caches = rules.policy is Policy.CHEAPEST and bool(step.tools.names)
+        hints = rules.policy is not Policy.OBSERVE and mask.reason is not Reason.CONTROL
+        call = replace(
+            request.call,
+            model=step.model,
+            profile=terms,
+            cache=account.cache_depth(step, terms) if caches else CacheDepth.NONE,
+            hint=hint(rules.encoding, step.selection, mask.names, self.demonstrations)
+            if hints
+            else "",
+            drop_stale_thinking=previous is not None and previous.stale_thinking,
+        )
+        return Exchange(request, call, step, mask, rules, self.upstream, self.selecting, record)
+
+    async def _remember(self, exchange: Exchange, recalled: Recalled, record: Record) -> None:
+        request, step, same = exchange.request, exchange.step, recalled.same
+        if step.twin and (step.twin.shown, step.twin.wanted) == (
+            exchange.mask.names,
+            exchange.wanted,
+        ):
+            return
+        remembered = Step(
+            position=same.position + 1 if same else len(request.call.body["messages"]),
+            turn=request.turn,
+            calls=step.tools.known(call.name for call in exchange.calls),
+            shown=exchange.mask.names,
+            artifact=self.selecting.version or "",
+            sent_at=int(step.now),
+            model=step.model,
+            reason=exchange.mask.reason,
+            wanted=exchange.wanted,
+            stale_thinking=exchange.call.drop_stale_thinking,
+        )
+        await self.sessions.add(request.keys.own, remembered, record)

@@ -1,40 +1,101 @@
-"""One caller's view of the session store. A failing store never fails a request."""
+"""The session store, as requests use it. A failing or slow store never holds one up for long."""
 
+import asyncio
+import hashlib
 import hmac
 import logging
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
 
+from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 from toolmask.core.record import Record
-from toolmask.core.store import SessionStore, Step
+from toolmask.core.store import RECENT_STEPS, SessionStore, Step
+from toolmask.formats.prompts import Transcript
+
+T = TypeVar("T")
 
 _log = logging.getLogger("toolmask")
+_WAIT_SECONDS = 1.0
+_THREADS = 64
+_TIMEOUTS_BEFORE_PAUSE, _PAUSE_SECONDS = 3, 10
+_VARIANTS = 4
+
+
+def digest(caller_key: str, *parts: object) -> str:
+    """Keyed by the caller's secret: callers stay apart, and a table's reader cannot guess."""
+    return hmac.digest(caller_key.encode(), compact_json(parts).encode(), "sha256").hex()
 
 
 @dataclass(frozen=True, slots=True)
+class StepKeys:
+    own: str
+    previous: str | None
+
+    @classmethod
+    def of(cls, caller_key: str, model: str, tools: str, transcript: Transcript) -> "StepKeys":
+        opening = compact_json([model, tools]) + transcript.system + transcript.before
+        running = hmac.new(caller_key.encode(), opening.encode(), hashlib.sha256)
+        previous = running.hexdigest() if transcript.before else None
+        running.update(transcript.since.encode())
+        return cls(running.hexdigest(), previous)
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    previous: Step | None = None
+    same: Step | None = None
+    """The latest answer to this very request."""
+    failed: bool = False
+
+
 class Sessions:
-    store: SessionStore
-    caller_key: str = field(repr=False)
-    record: Record
+    def __init__(self, store: SessionStore) -> None:
+        self._store = store
+        self._threads = ThreadPoolExecutor(_THREADS, "toolmask-store")
+        self._timeouts, self._paused_until = 0, 0.0
+        self._writes_fail = False
 
-    def digest(self, *parts: object) -> str:
-        """Keyed by the caller's secret: callers stay apart, and a table's reader cannot guess."""
-        return hmac.digest(self.caller_key.encode(), compact_json(parts).encode(), "sha256").hex()
+    async def recall(self, keys: StepKeys, conversation: Conversation, record: Record) -> Recalled:
+        wanted = filter(None, (keys.own, keys.previous))
+        found = await asyncio.gather(*(self.steps(key, record, _VARIANTS) for key in wanted))
+        same, earlier = found[0], found[1] if keys.previous else []
+        if earlier is None or (not earlier and (same is None or self._writes_fail)):
+            return Recalled(failed=True)
+        # Conversations that open alike may have been given different lists, and then parted.
+        said = (m for m in reversed(conversation.messages) if m.role == "assistant")
+        calls = next((message.calls for message in said), ())
+        matching = [step for step in earlier if step.calls == calls] or earlier
+        return Recalled(matching[-1] if matching else None, same[-1] if same else None)
 
-    def add(self, key: str, step: Step) -> None:
-        try:
-            self.store.add(key, step)
-        except Exception as error:
-            self._failed(error)
+    async def add(self, key: str, step: Step, record: Record) -> None:
+        def write() -> bool:
+            self._store.add(key, step)
+            return True
 
-    def steps(self, key: str) -> list[Step] | None:
+        self._writes_fail = not await self._guarded(write, record)
+
+    async def steps(self, key: str, record: Record, limit: int = RECENT_STEPS) -> list[Step] | None:
         """None if the store cannot say."""
-        try:
-            return self.store.steps(key)
-        except Exception as error:
-            self._failed(error)
-            return None
+        return await self._guarded(lambda: self._store.steps(key, limit), record)
 
-    def _failed(self, error: Exception) -> None:
-        self.record.store_error = type(error).__name__
-        _log.error("the session store failed: %s", error)
+    async def _guarded(self, work: Callable[[], T], record: Record) -> T | None:
+        if time.monotonic() < self._paused_until:
+            record.store_error = "Paused"
+            return None
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(_WAIT_SECONDS):
+                result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        except Exception as error:
+            record.store_error = type(error).__name__
+            _log.error("the session store failed: %s", str(error) or record.store_error)
+            self._timeouts += time.monotonic() - started > _WAIT_SECONDS / 2
+            if self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            return None
+        self._timeouts = 0
+        return result

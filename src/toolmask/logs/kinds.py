@@ -9,6 +9,7 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.formats import converse, openai
 from toolmask.formats.messages import read_conversation
+from toolmask.formats.prompts import CHARS_PER_TOKEN
 from toolmask.formats.shapes import expect, objects, optional, parse_json
 
 SideFile = Callable[[str], str]
@@ -46,7 +47,8 @@ def _exchange(request: Any, response: Any) -> Parsed:
         raise InputError("no 'messages': not a conversation, an invocation log or a TaskBench plan")
     messages = [*expect(request["messages"], list, "messages"), *_reply(response)]
     tools = converse.tools(request) or optional(request.get("tools"), list, "tools")
-    return Parsed(read_conversation(messages, request.get("system")), tools, response is not None)
+    conversation = read_conversation(messages, request.get("system"), sized=True)
+    return Parsed(conversation, tools, response is not None)
 
 
 def _reply(response: Any) -> list[Json]:
@@ -72,7 +74,7 @@ def _plan(record: Json) -> Parsed:
     links = [
         (link.get("source"), link.get("target")) for link, _ in listed("task_links", "tool_links")
     ]
-    messages = [Message("user", request.strip())]
+    messages = [Message("user", request.strip(), tokens=len(request) // CHARS_PER_TOKEN)]
     while waiting:  # In the listed order, except where a link says that a tool needs a later one.
         blocked = [target for source, target in links if source != target and source in waiting]
         name = next((name for name in waiting if name not in blocked), waiting[0])

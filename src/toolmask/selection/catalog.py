@@ -1,7 +1,7 @@
 """What is worked out once for a list of tools, and how a text matches them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -42,8 +42,11 @@ class Match:
 
 
 class Catalog:
-    def __init__(self, tools: Sequence[Tool], encoder: Encoder) -> None:
-        self._encoder = encoder
+    def __init__(
+        self, tools: Sequence[Tool], encoder: Encoder, embed: Callable[[str], Floats] | None = None
+    ) -> None:
+        """`embed` replaces the encoder's own, for the tools' texts."""
+        self._encoder, embed = encoder, embed or encoder.embed
         self.size = len(tools)
         self.names = [tool.name for tool in tools]
         self._rows = {tool.name: row for row, tool in enumerate(tools)}
@@ -53,8 +56,8 @@ class Catalog:
             for name, tool in zip(names, tools, strict=True)
         ]
         self.embedded_texts = [*names, *(text for texts in described for text in texts)]
-        self._name_vectors = np.array([encoder.embed(name) for name in names])
-        self._passage_vectors = np.array([encoder.embed(t) for texts in described for t in texts])
+        self._name_vectors = np.array([embed(name) for name in names])
+        self._passage_vectors = np.array([embed(t) for texts in described for t in texts])
         self._first_passages = np.cumsum([0, *map(len, described[:-1])])
         self.vectors: Floats = self._passage_vectors[self._first_passages]
         # Centred, or boilerplate that all descriptions share would make all tools alike.

@@ -15,6 +15,7 @@ from toolmask.selection.encoder_files import EncoderFiles
 Floats = NDArray[np.float32]
 
 _CACHED_TEXTS = 20_000  # About 45 MB: two vectors for each tool of the largest catalog.
+_CACHED_MESSAGES = 1024  # Apart from those, or traffic would push the tools out.
 # Ids, paths and addresses say nothing about the language around them.
 _IDENTIFIER = re.compile(r"(?<![!-~])[!-~]*[0-9@/_][!-~]*")
 # Short words of most Latin-script languages are in an English vocabulary too.
@@ -41,6 +42,7 @@ class Encoder:
         tokenizer.truncation = Truncation(files.spec.max_tokens)
         self._tokenizer = tokenizer.compile()
         self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._known_or_encoded)
+        self.embed_message = lru_cache(maxsize=_CACHED_MESSAGES)(self._encode_message)
 
     def _known_or_encoded(self, text: str) -> Floats:
         known = self._known.get(text_id(text))
@@ -57,11 +59,11 @@ class Encoder:
         states = self._session.run(None, {name: inputs[name] for name in self._input_names})
         return unit(states[0][0].mean(axis=0))
 
-    def embed_message(self, text: str) -> Floats:
+    def _encode_message(self, text: str) -> Floats:
         # Across languages, an id in Latin letters matches English tools more than the words do.
         if not self.files.spec.english_only:
             text = " ".join(_IDENTIFIER.sub(" ", text).split()) or text
-        return self.embed(text)
+        return self._known_or_encoded(text)
 
     def can_read(self, text: str) -> bool:
         """For an English encoder, whether at least half of the words are in its vocabulary."""

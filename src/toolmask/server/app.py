@@ -1,134 +1,100 @@
-"""The routes, and the one place where errors become statuses."""
+"""The routes."""
 
-import logging
-import traceback
-from collections.abc import Callable
 from functools import partial
 
-import anyio.to_thread
 from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from toolmask import telemetry
 from toolmask.core.errors import InputError, RequestError
-from toolmask.core.json_data import Json, compact_json
+from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall, Wire
-from toolmask.core.record import Record
-from toolmask.formats.shapes import expect, parse_json
-from toolmask.formats.wire import WIRE_FORMATS
+from toolmask.formats.shapes import expect, quoted
+from toolmask.formats.streams.converse import ConverseStream
+from toolmask.formats.streams.openai import OpenAIStream
+from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
-from toolmask.server.access import Access, Caller
-from toolmask.upstreams.replies import CONNECTIONS
+from toolmask.gateway.relay import Relay
+from toolmask.gateway.select_route import select
+from toolmask.server.access import Access
+from toolmask.server.responding import Call, Endpoint, Handler, error_response, json_response
 
-MAX_BODY_BYTES = 32 * 2**20
-_ROUTES = "POST /v1/select, /v1/chat/completions or /model/{id}/converse, or GET /health"
-
-_log = logging.getLogger("toolmask")
-_Handler = Callable[[Request, bytes, Caller, Record], Json]
+_ROUTES = (
+    "POST /v1/select, /v1/chat/completions, /model/{id}/converse or /model/{id}/converse-stream, "
+    "or GET /v1/models or /health"
+)
+_USE_CONVERSE = (
+    "InvokeModel is not supported; use Converse or ConverseStream "
+    "(boto3's converse, or LangChain's ChatBedrockConverse)"
+)
+_LONGEST_MODEL_ID = 2048
 
 
 def create_app(gateway: Gateway, access: Access) -> Starlette:
-    if gateway.selector.note:
-        _log.warning("%s", gateway.selector.note)
-    # Each request holds a thread while it waits for the model.
-    threads = anyio.CapacityLimiter(CONNECTIONS)
+    async def shortlist(call: Call) -> Json:
+        return await select(gateway, call.body, call.caller.key, call.record)
 
-    def select(request: Request, data: bytes, caller: Caller, record: Record) -> Json:
-        return gateway.select(_object(data), caller.key, record)
+    async def chat(call: Call) -> Json:
+        call.stream = OpenAIStream(call.body) if call.body.get("stream") else None
+        return await answer(call, "openai", expect(call.body.get("model"), str, "model"))
 
-    def chat(request: Request, data: bytes, caller: Caller, record: Record) -> Json:
-        body = _object(data)
-        if body.get("stream"):
-            raise InputError("streaming is not supported yet; set 'stream' to false")
-        return complete("openai", expect(body.get("model"), str, "model"), body, caller, record)
+    async def converse(call: Call) -> Json:
+        return await answer(call, "converse", call.request.path_params["model"])
 
-    def converse(request: Request, data: bytes, caller: Caller, record: Record) -> Json:
-        return complete("converse", request.path_params["model"], _object(data), caller, record)
+    async def converse_stream(call: Call) -> Json:
+        call.stream = ConverseStream()
+        return await converse(call)
 
-    def complete(wire: Wire, model: str, body: Json, caller: Caller, record: Record) -> Json:
-        if not model.strip() or not model.isprintable():
+    async def answer(call: Call, wire: Wire, model: str) -> Json:
+        if not model.strip(" .") or not model.isprintable() or len(model) > _LONGEST_MODEL_ID:
             raise InputError("model must be the id of a model")
-        call = ModelCall(wire, model, body, caller.upstream_credentials)
-        return gateway.complete(call, caller.key, record)
+        asked = ModelCall(wire, model, call.body, call.caller.upstream_credentials)
+        whole = WholeDelivery()
+        delivery = Relay(call.stream, call.write) if call.stream else whole
+        await gateway.answer(asked, call.caller.key, delivery, call.record)
+        return whole.reply
 
-    async def answer(name: str, handler: _Handler, request: Request) -> Response:
-        record = Record(name)
-        try:
-            caller = access.admit(request.headers)
-            work = partial(handler, request, await _read_body(request), caller, record)
-            response = _json(await anyio.to_thread.run_sync(work, limiter=threads))
-        except Exception as error:
-            response = _error_response(_request_error(error), request)
-        record.status = response.status_code
-        if record.reason:
-            response.headers["x-toolmask-shown"] = str(record.shown)
-            response.headers["x-toolmask-offered"] = str(record.offered)
-            response.headers["x-toolmask-reason"] = record.reason
-        telemetry.emit(record)
-        return response
+    async def models(call: Call) -> Json:
+        entries = await gateway.list_models(call.caller.upstream_credentials)
+        if not (wanted := call.request.path_params.get("model")):
+            return {"object": "list", "data": entries}
+        for entry in entries:
+            if entry["id"] == wanted:
+                return entry
+        raise RequestError(404, f"the model {quoted(wanted)} is not in /v1/models")
 
     async def health(request: Request) -> Response:
-        artifact = gateway.selector.version
-        return _json({"status": "ready", "artifact": artifact, "policy": gateway.policy})
+        artifact = gateway.selecting.version
+        status = "ready" if artifact else "no artifact"
+        return json_response(
+            {"status": status, "artifact": artifact, "policy": gateway.rules.policy}
+        )
 
-    def post(path: str, name: str, handler: _Handler) -> Route:
-        return Route(path, partial(answer, name, handler), methods=["POST"])
+    def route(method: str, path: str, name: str, handler: Handler) -> Route:
+        return Route(path, Endpoint(name, handler, access), methods=[method])
 
+    def refused(path: str) -> Route:
+        return Route(path, partial(_refuse, 400, _USE_CONVERSE), methods=["POST"])
+
+    no_route = f"no such route; use {_ROUTES}"
     return Starlette(
         routes=[
-            post("/v1/select", "select", select),
-            post("/v1/chat/completions", "chat", chat),
-            post("/model/{model:path}/converse", "converse", converse),
-            post("/model/{model:path}/converse-stream", "converse-stream", _refuse_stream),
+            route("POST", "/v1/select", "select", shortlist),
+            route("POST", "/v1/chat/completions", "chat", chat),
+            route("POST", "/model/{model:path}/converse", "converse", converse),
+            route(
+                "POST", "/model/{model:path}/converse-stream", "converse-stream", converse_stream
+            ),
+            route("GET", "/v1/models", "models", models),
+            route("GET", "/v1/models/{model:path}", "models", models),
+            refused("/model/{model:path}/invoke"),
+            refused("/model/{model:path}/invoke-with-response-stream"),
             Route("/health", health),
         ],
-        exception_handlers={404: partial(_no_route, 404), 405: partial(_no_route, 405)},
+        exception_handlers={status: partial(_refuse, status, no_route) for status in (404, 405)},
     )
 
 
-def _refuse_stream(request: Request, data: bytes, caller: Caller, record: Record) -> Json:
-    raise InputError("streaming is not supported yet; use Converse in place of ConverseStream")
-
-
-def _no_route(status: int, request: Request, error: Exception) -> Response:
-    return _error_response(RequestError(status, f"no such route; use {_ROUTES}"), request)
-
-
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise RequestError(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
-    return bytes(body)
-
-
-def _object(data: bytes) -> Json:
-    return expect(parse_json(data, "the request body"), dict, "the request body")
-
-
-def _json(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    return Response(compact_json(body), status, headers, "application/json")
-
-
-def _request_error(error: Exception) -> RequestError:
-    if isinstance(error, RequestError):
-        return error
-    if isinstance(error, InputError):
-        return RequestError(400, str(error))
-    if isinstance(error, ClientDisconnect):
-        return RequestError(400, "the client hung up before the body was complete")
-    # Where and what, but not the error's text, which may quote the prompt.
-    frames = "".join(traceback.format_tb(error.__traceback__))
-    _log.error("unexpected %s\n%s", type(error).__name__, frames)
-    return RequestError(500, f"toolmask failed with {type(error).__name__}; see its log")
-
-
-def _error_response(error: RequestError, request: Request) -> Response:
-    wire = WIRE_FORMATS["converse" if request.scope["path"].startswith("/model/") else "openai"]
-    headers = wire.error_headers(error)
-    if error.retry_after:
-        headers["retry-after"] = error.retry_after
-    return _json(wire.error_body(error), error.status, headers)
+async def _refuse(status: int, message: str, request: Request, *_: Exception) -> Response:
+    return error_response(RequestError(status, message), request)

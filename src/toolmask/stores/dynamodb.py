@@ -12,7 +12,14 @@ from toolmask.core.errors import SetupError
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_ADDED_IN_FORMAT_2: Json = {
+    "sent_at": {"N": "0"},
+    "model": {"S": ""},
+    "reason": {"S": ""},
+    "wanted": {"L": []},
+    "stale_thinking": {"BOOL": False},
+}
 # The answer waits for the write, so a slow table is given up on.
 _CONFIG = Config(
     connect_timeout=1,
@@ -47,6 +54,11 @@ class DynamoDbStore:
             "calls": _names(step.calls),
             "shown": _names(step.shown),
             "artifact": {"S": step.artifact},
+            "sent_at": {"N": str(step.sent_at)},
+            "model": {"S": step.model},
+            "reason": {"S": step.reason},
+            "wanted": _names(step.wanted),
+            "stale_thinking": {"BOOL": step.stale_thinking},
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
         with suppress(self._client.exceptions.ConditionalCheckFailedException):
@@ -57,13 +69,13 @@ class DynamoDbStore:
                 ExpressionAttributeValues={":now": {"N": str(now)}},
             )
 
-    def steps(self, key: str) -> list[Step]:
+    def steps(self, key: str, limit: int = RECENT_STEPS) -> list[Step]:
         items = self._client.query(
             TableName=self._table,
             KeyConditionExpression="id = :id",
             ExpressionAttributeValues={":id": {"S": key}},
             ScanIndexForward=False,
-            Limit=RECENT_STEPS,
+            Limit=limit,
             ConsistentRead=True,
         )["Items"]
         # DynamoDB goes on returning an expired item for up to a few days.
@@ -75,11 +87,17 @@ def _names(names: Iterable[str]) -> Json:
     return {"L": [{"S": name} for name in names]}
 
 
-def _step(item: Json) -> Step:
+def _step(stored: Json) -> Step:
+    item = _ADDED_IN_FORMAT_2 | stored
     return Step(
         position=int(item["step"]["N"]),
         turn=item["turn"]["S"],
         calls=tuple(name["S"] for name in item["calls"]["L"]),
         shown=tuple(name["S"] for name in item["shown"]["L"]),
         artifact=item["artifact"]["S"],
+        sent_at=int(item["sent_at"]["N"]),
+        model=item["model"]["S"],
+        reason=item["reason"]["S"],
+        wanted=tuple(name["S"] for name in item["wanted"]["L"]),
+        stale_thinking=item["stale_thinking"]["BOOL"],
     )

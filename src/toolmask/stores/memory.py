@@ -29,9 +29,9 @@ class MemoryStore:
                 live.sort(key=lambda entry: entry[1].position)
                 self._sessions[key] = live[-RECENT_STEPS:]
 
-    def steps(self, key: str) -> list[Step]:
+    def steps(self, key: str, limit: int = RECENT_STEPS) -> list[Step]:
         with self._lock:
-            return [step for _, step in self._live(key)]
+            return [step for _, step in self._live(key)[-limit:]]
 
     def _live(self, key: str) -> _Expiring:
         return [entry for entry in self._sessions.get(key, []) if entry[0] > self._clock()]

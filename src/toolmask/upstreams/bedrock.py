@@ -1,134 +1,108 @@
-"""Amazon Bedrock's Converse, through boto3."""
+"""Amazon Bedrock's Converse."""
 
-import logging
-import threading
-from typing import Any
+import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import (
-    BotoCoreError,
-    ClientError,
-    ConnectionError,
-    HTTPClientError,
-    NoCredentialsError,
-    NoRegionError,
-    ReadTimeoutError,
-)
+import httpx2
+from botocore.eventstream import EventStreamBuffer, EventStreamMessage, ParserError
 
-from toolmask.core.errors import RequestError
-from toolmask.core.json_data import Json, compact_json
+from toolmask.core.errors import RequestError, StaleThinkingError
+from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall
+from toolmask.core.replies import parse_reply, understood
+from toolmask.formats import converse
+from toolmask.formats.cache_points import with_cache_points
+from toolmask.formats.model_profiles import profile_ids
+from toolmask.formats.openai import model_entry
 from toolmask.formats.openai_to_converse.reply import chat_completion
-from toolmask.formats.openai_to_converse.request import converse_request
-from toolmask.upstreams.replies import (
-    CONNECT_SECONDS,
-    CONNECTIONS,
-    READ_SECONDS,
-    parse_reply,
-    understood,
-)
-
-_log = logging.getLogger("toolmask")
-_CONFIG = Config(
-    connect_timeout=CONNECT_SECONDS,
-    read_timeout=READ_SECONDS,
-    max_pool_connections=CONNECTIONS,
-    tcp_keepalive=True,
-    # Clients retry by themselves. Ours would multiply theirs, and bill a timed-out call again.
-    retries={"mode": "standard", "total_max_attempts": 1},
-)
-_THINKING_MISMATCH = "bound to a different conversation"
-_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+from toolmask.formats.openai_to_converse.request import converse_request, strict_tools
+from toolmask.formats.openai_to_converse.stream import Chunks
+from toolmask.formats.streams.converse import ERROR_STATUSES
+from toolmask.formats.thinking import MISMATCH, dropping_stale_thinking
+from toolmask.upstreams.aws_signer import AwsSigner, aws_certificates, aws_setting
+from toolmask.upstreams.http import Http, Outgoing, error_kind
 
 
 class Bedrock:
     def __init__(self) -> None:
-        self._client: Any = None
-        self._lock = threading.Lock()
+        self._signer = AwsSigner("bedrock-runtime", "Bedrock")
+        self._http = Http("Bedrock", _refusal, aws_certificates())
 
-    def complete(self, call: ModelCall) -> Json:
+    async def complete(self, call: ModelCall) -> Json:
+        request = await asyncio.to_thread(self._request, "converse", call)
+        reply = parse_reply(await self._http.fetch(request))
+        with understood():
+            return chat_completion(reply, call.body) if call.wire == "openai" else reply
+
+    async def stream(self, call: ModelCall) -> AsyncGenerator[Json]:
+        request = await asyncio.to_thread(self._request, "converse_stream", call)
+        chunks = Chunks(call.body) if call.wire == "openai" else None
+        async with aclosing(self._events(request)) as events:
+            async for event in events:
+                with understood():
+                    translated = [*chunks.translate(event)] if chunks else [event]
+                for each in translated:
+                    yield each
+
+    async def models(self, credentials: Mapping[str, str]) -> list[Json]:
+        return [model_entry(model) for model in profile_ids(aws_setting("region") or "")]
+
+    def unenforced_tools(self, call: ModelCall) -> set[str]:
+        is_lost = call.wire == "openai" and not call.profile.strict_tools
+        return strict_tools(call.body) if is_lost else set()
+
+    def _request(self, operation: str, call: ModelCall) -> Outgoing:
+        body = call.body
         if call.wire == "openai":
-            reply = self._converse(call.model, converse_request(call.body, call.model))
-            with understood():
-                return chat_completion(reply, call.body)
-        try:
-            return self._converse(call.model, call.body)
-        except RequestError as error:
-            if not (call.tools_vary and _THINKING_MISMATCH in str(error)):
-                raise
-        _log.warning("the tool list changed under signed thinking; the model will drop that")
-        return self._converse(call.model, _dropping_stale_thinking(call.body))
+            body = converse_request(body, call.model, call.profile)
+        if call.drop_stale_thinking:
+            body = dropping_stale_thinking(body)
+        if call.cache:
+            body = with_cache_points(body, call.cache, call.profile)
+        if call.hint:
+            body = converse.with_hint(body, call.hint)
+        return self._signer.sign(operation, body, modelId=call.model)
 
-    def _converse(self, model: str, body: Json) -> Json:
-        try:
-            return parse_reply(self._connected().converse(modelId=model, RawBody=body)["RawBody"])
-        except ClientError as error:
-            raise _refusal(error) from error
-        except BotoCoreError as error:
-            if isinstance(error, NoCredentialsError):
-                self._client = None  # The next request looks for credentials afresh.
-            raise _failure(error) from error
-
-    def _connected(self) -> Any:
-        """Made on first use: /v1/select needs no AWS account."""
-        with self._lock:
-            if self._client is None:
-                self._client = boto3.Session().client("bedrock-runtime", config=_CONFIG)
-                events = self._client.meta.events
-                events.register("provide-client-params.*.Converse", _take_raw_body)
-                events.register("before-call.*.Converse", _send_raw_body)
-                events.register("after-call.*.Converse", _keep_raw_body)
-            return self._client
+    async def _events(self, request: Outgoing) -> AsyncGenerator[Json]:
+        frames = EventStreamBuffer()
+        async with self._http.open(request) as response:
+            async for data in response.aiter_bytes():
+                frames.add_data(data)
+                try:
+                    for frame in frames:
+                        yield _event(frame)
+                except ParserError as error:
+                    raise RequestError(502, "Bedrock's stream is garbled") from error
 
 
-# boto3 finds the endpoint and signs. The bodies bypass its model, which would refuse fields newer
-# than itself and encode images a second time.
-def _take_raw_body(params: Json, context: Json, **_: object) -> None:
-    context["raw_body"] = params.pop("RawBody")
+def _event(frame: EventStreamMessage) -> Json:
+    headers = frame.headers
+    if headers.get(":message-type") == "event":
+        return {headers.get(":event-type", ""): parse_reply(frame.payload)}
+    name = headers.get(":exception-type") or headers.get(":error-code") or ""
+    code = name[:1].upper() + name[1:]
+    message = headers.get(":error-message") or _message(frame.payload) or f"Bedrock sent {code}"
+    raise _error(ERROR_STATUSES.get(code, 502), code, message)
 
 
-def _send_raw_body(params: Json, context: Json, **_: object) -> None:
-    params["body"] = compact_json(context["raw_body"]).encode()
-
-
-def _keep_raw_body(parsed: Json, http_response: Any, **_: object) -> None:
-    parsed["RawBody"] = http_response.content
-
-
-def _dropping_stale_thinking(body: Json) -> Json:
-    fields = body.get("additionalModelRequestFields") or {}
-    binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
-    changed = {
-        "anthropic_beta": list(dict.fromkeys([*fields.get("anthropic_beta", []), _BINDING_BETA])),
-        "thinking": fields.get("thinking", {"type": "adaptive"}) | binding,
-    }
-    return body | {"additionalModelRequestFields": fields | changed}
-
-
-def _refusal(error: ClientError) -> RequestError:
-    details, http = error.response["Error"], error.response["ResponseMetadata"]
-    return RequestError(
-        http["HTTPStatusCode"],
-        details.get("Message") or f"Bedrock answered {http['HTTPStatusCode']}",
-        aws_code=details.get("Code"),
-        retry_after=http["HTTPHeaders"].get("retry-after"),
+def _refusal(response: httpx2.Response) -> RequestError:
+    return _error(
+        response.status_code if response.is_error else 502,
+        response.headers.get("x-amzn-errortype", "").partition(":")[0],
+        _message(response.content) or f"Bedrock answered {response.status_code}",
+        response.headers.get("retry-after"),
     )
 
 
-def _failure(error: BotoCoreError) -> RequestError:
-    if isinstance(error, ReadTimeoutError):
-        return RequestError(504, f"Bedrock did not answer within {READ_SECONDS} seconds")
-    if isinstance(error, ConnectionError | HTTPClientError):
-        return RequestError(502, f"cannot reach Bedrock: {error}")
-    # The rest are faults of the set-up: a 4xx, so that clients do not retry.
-    if isinstance(error, NoCredentialsError):
-        cause = "it has no AWS credentials. Set AWS_PROFILE, or start it with --upstream URL"
-    elif isinstance(error, NoRegionError):
-        cause = (
-            "it has no AWS region. Set AWS_DEFAULT_REGION and AWS credentials, "
-            "or start it with --upstream URL"
-        )
-    else:
-        cause = " ".join(str(error).split())
-    return RequestError(403, f"the gateway cannot call Bedrock: {cause}")
+def _error(status: int, code: str, message: str, retry_after: str | None = None) -> RequestError:
+    kind = StaleThinkingError if MISMATCH in message else error_kind(status)
+    return kind(status, message, aws_code=code or None, retry_after=retry_after)
+
+
+def _message(content: bytes) -> str:
+    try:
+        fields = parse_reply(content)
+    except RequestError:
+        return ""
+    return str(fields.get("message") or fields.get("Message") or "")

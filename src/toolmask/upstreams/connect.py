@@ -1,12 +1,14 @@
 """Makes the upstream that an option names."""
 
-from dataclasses import dataclass
+import asyncio
+import threading
 
 from toolmask.core.model import ModelCall, Upstream, Usage
-from toolmask.formats.openai import reply_message
+from toolmask.core.replies import understood
+from toolmask.formats import openai
+from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.upstreams.bedrock import Bedrock
 from toolmask.upstreams.openai_compatible import OpenAICompatible
-from toolmask.upstreams.replies import understood
 
 _MOST_OUTPUT_TOKENS = 2048
 
@@ -15,16 +17,20 @@ def connect(upstream: str, key: str | None = None) -> Upstream:
     return Bedrock() if upstream == "bedrock" else OpenAICompatible(upstream, key)
 
 
-@dataclass(frozen=True, slots=True)
 class UpstreamTextModel:
-    upstream: Upstream
-    model: str
+    """For callers that block. The upstream must be its own: connections belong to one loop."""
+
+    def __init__(self, upstream: Upstream, model: str) -> None:
+        self._upstream, self._model = upstream, model
+        self._profile = ModelProfiles().of(model)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
     def __call__(self, prompt: str) -> tuple[str, Usage]:
         messages = [{"role": "user", "content": prompt}]
-        body = {"model": self.model, "messages": messages, "max_tokens": _MOST_OUTPUT_TOKENS}
-        reply = self.upstream.complete(ModelCall("openai", self.model, body))
+        body = {"model": self._model, "messages": messages, "max_tokens": _MOST_OUTPUT_TOKENS}
+        asked = self._upstream.complete(ModelCall("openai", self._model, body, {}, self._profile))
+        reply = asyncio.run_coroutine_threadsafe(asked, self._loop).result()
         with understood():
-            usage = reply.get("usage") or {}
-            billed = Usage(usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0))
-            return reply_message(reply).get("content") or "", billed
+            text = openai.reply_message(reply).get("content") or ""
+            return text, openai.usage(reply.get("usage") or {})

@@ -1,54 +1,93 @@
 """Any server with OpenAI's Chat Completions API."""
 
+import time
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+
 import httpx2
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.model import ModelCall
+from toolmask.core.replies import parse_reply, understood
+from toolmask.formats import openai
 from toolmask.formats.converse_to_openai.reply import converse_response
 from toolmask.formats.converse_to_openai.request import openai_request
-from toolmask.upstreams.replies import (
-    CONNECT_SECONDS,
-    CONNECTIONS,
-    READ_SECONDS,
-    parse_reply,
-    understood,
-)
+from toolmask.formats.converse_to_openai.stream import Events
+from toolmask.upstreams.http import Http, Outgoing, error_kind
+
+_STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 class OpenAICompatible:
     def __init__(self, base_url: str, key: str | None) -> None:
         """`base_url` is what an OpenAI SDK would be given. `key` replaces the client's own."""
         url = httpx2.URL(base_url)
-        self._url = url.copy_with(path=f"{url.path.rstrip('/') or '/v1'}/chat/completions")
+        base = url.path.rstrip("/") or "/v1"
+        self._chat_url = url.copy_with(path=f"{base}/chat/completions")
+        self._models_url = url.copy_with(path=f"{base}/models")
         self._credentials = {"authorization": f"Bearer {key}"} if key else None
-        self._http = httpx2.Client(
-            headers={"content-type": "application/json"},
-            timeout=httpx2.Timeout(READ_SECONDS, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=CONNECTIONS),
-        )
+        self._http = Http(f"the model service at {url.netloc.decode()}", _refusal)
 
-    def complete(self, call: ModelCall) -> Json:
+    async def complete(self, call: ModelCall) -> Json:
+        started = time.perf_counter()
+        reply = parse_reply(await self._http.fetch(self._request(call, {})))
         if call.wire == "openai":
-            return parse_reply(self._post(call.body, call).content)
-        response = self._post(openai_request(call.body, call.model), call)
+            return reply
         with understood():
-            latency_ms = round(response.elapsed.total_seconds() * 1000)
-            return converse_response(parse_reply(response.content), latency_ms)
+            return converse_response(reply, _milliseconds_since(started))
 
-    def _post(self, body: Json, call: ModelCall) -> httpx2.Response:
-        headers = self._credentials or dict(call.credentials)
-        try:
-            response = self._http.post(self._url, content=compact_json(body), headers=headers)
-        except httpx2.ReadTimeout as error:
-            message = f"the model service did not answer within {READ_SECONDS} seconds"
-            raise RequestError(504, message) from error
-        except httpx2.RequestError as error:
-            message = f"cannot reach the model service at {self._url.netloc.decode()}: {error}"
-            raise RequestError(502, message) from error
-        if not response.is_success:
-            raise _refusal(response)
-        return response
+    async def stream(self, call: ModelCall) -> AsyncGenerator[Json]:
+        started, events = time.perf_counter(), Events() if call.wire == "converse" else None
+        async with aclosing(self._chunks(self._request(call, _STREAMED))) as chunks:
+            async for chunk in chunks:
+                with understood():
+                    translated = [*events.translate(chunk)] if events else [chunk]
+                for each in translated:
+                    yield each
+        with understood():
+            last = [*events.close(_milliseconds_since(started))] if events else []
+        for each in last:
+            yield each
+
+    async def models(self, credentials: Mapping[str, str]) -> list[Json]:
+        request = Outgoing(self._models_url, self._credentials or credentials)
+        reply = parse_reply(await self._http.fetch(request))
+        with understood():
+            return [entry | {"id": str(entry["id"])} for entry in reply["data"]]
+
+    def unenforced_tools(self, call: ModelCall) -> set[str]:
+        return set()
+
+    def _request(self, call: ModelCall, when_translated: Json) -> Outgoing:
+        body = call.body
+        if call.wire == "converse":
+            body = openai_request(body, call.model) | when_translated
+        if call.hint and body["messages"]:
+            body = openai.with_hint(body, call.hint)
+        headers = self._credentials or call.credentials
+        return Outgoing(self._chat_url, headers, compact_json(body).encode())
+
+    async def _chunks(self, request: Outgoing) -> AsyncGenerator[Json]:
+        async with self._http.open(request) as response:
+            async for event in httpx2.EventSource(response, max_event_size=None):
+                # Reading on past the last event leaves the connection fit for another call.
+                if event.data.strip() not in ("", "[DONE]"):
+                    chunk = parse_reply(event.data)
+                    if chunk.get("error"):
+                        raise _error(_status_within(chunk["error"]), chunk["error"])
+                    yield chunk
+
+
+def _milliseconds_since(started: float) -> int:
+    return round((time.perf_counter() - started) * 1000)
+
+
+def _status_within(error: object) -> int:
+    code = error.get("code") if isinstance(error, dict) else None
+    if code == "rate_limit_exceeded":
+        return 429
+    return code if isinstance(code, int) and 400 <= code < 600 else 502
 
 
 def _refusal(response: httpx2.Response) -> RequestError:
@@ -56,11 +95,14 @@ def _refusal(response: httpx2.Response) -> RequestError:
         error = response.json()["error"]
     except (LookupError, TypeError, ValueError):
         error = response.text[:300]
-    details = error if isinstance(error, dict) else None
-    return RequestError(
-        response.status_code if response.is_error else 502,
-        (details or {}).get("message")
-        or f"the model service answered {response.status_code}: {' '.join(str(error).split())}",
-        openai_error=details,
-        retry_after=response.headers.get("retry-after"),
-    )
+    status = response.status_code if response.is_error else 502
+    return _error(status, error, response.headers.get("retry-after"))
+
+
+def _error(status: int, error: object, retry_after: str | None = None) -> RequestError:
+    details = error if isinstance(error, dict) else {}
+    # OpenAI reports an empty account as a 429 too, but no wait cures that.
+    kind = RequestError if details.get("code") == "insufficient_quota" else error_kind(status)
+    plain = f"the model service answered {status}: {' '.join(str(error).split())}"
+    message = str(details.get("message") or plain)
+    return kind(status, message, openai_error=details or None, retry_after=retry_after)

@@ -4,8 +4,11 @@ import uuid
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.formats import openai
+from toolmask.formats.converse import OWN_SIGNATURE
 from toolmask.formats.shapes import parse_json
 
+REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "content_filtered"}
 
 
@@ -14,37 +17,59 @@ def converse_response(completion: Json, latency_ms: int) -> Json:
     message = choice["message"]
     text = message.get("content") or message.get("refusal")
     uses = [_tool_use(call) for call in message.get("tool_calls") or []]
-    if None in uses:
-        uses, stop = [], "malformed_tool_use"
-    else:
-        # Some servers finish with "stop" even after a call.
-        stop = "tool_use" if uses else "end_turn"
-    content = [{"text": text}] if text else []
+    stop = stop_reason(choice.get("finish_reason"), [use is not None for use in uses])
+    content: list[Json | None] = [{"text": text}] if text else []
+    if thoughts := reasoning(message):
+        content.insert(0, {"reasoningContent": {"reasoningText": thoughts}})
     return {
-        "output": {"message": {"role": "assistant", "content": [*content, *uses]}},
-        "stopReason": _STOP_REASONS.get(choice.get("finish_reason"), stop),
-        "usage": _usage(completion.get("usage") or {}),
+        "output": {
+            "message": {"role": "assistant", "content": content + (uses if all(uses) else [])}
+        },
+        "stopReason": stop,
+        "usage": usage_counts(completion.get("usage") or {}),
         "metrics": {"latencyMs": latency_ms},
     }
 
 
-def _tool_use(call: Json) -> Json | None:
-    function = call["function"]
+def stop_reason(finish: str | None, calls_well_formed: list[bool]) -> str:
+    # Some servers finish with "stop" even after a call.
+    stop = "tool_use" if calls_well_formed else "end_turn"
+    return _STOP_REASONS.get(finish or "", stop if all(calls_well_formed) else "malformed_tool_use")
+
+
+def reasoning(message: Json) -> Json | None:
+    """The signature names the field, so that the reasoning can go back under that name."""
+    for name in REASONING_FIELDS:
+        if message.get(name):
+            return {"text": message[name], "signature": OWN_SIGNATURE + name}
+    return None
+
+
+def parsed_arguments(text: str | None) -> Json | None:
     try:
-        arguments = parse_json(function.get("arguments") or "{}", "arguments")
+        arguments = parse_json((text or "").strip() or "{}", "arguments")
     except InputError:
         return None
-    call_id = call.get("id") or f"call_{uuid.uuid4().hex}"
-    use = {"toolUseId": call_id, "name": function["name"], "input": arguments}
-    return {"toolUse": use} if isinstance(arguments, dict) else None
+    return arguments if isinstance(arguments, dict) else None
 
 
-def _usage(usage: Json) -> Json:
-    prompt, output = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    return {
-        "inputTokens": prompt - cached,
-        "cacheReadInputTokens": cached,
-        "outputTokens": output,
-        "totalTokens": prompt + output,
+def call_id(call: Json) -> str:
+    return call.get("id") or f"call_{uuid.uuid4().hex}"
+
+
+def _tool_use(call: Json) -> Json | None:
+    function = call["function"]
+    if (arguments := parsed_arguments(function.get("arguments"))) is None:
+        return None
+    return {"toolUse": {"toolUseId": call_id(call), "name": function["name"], "input": arguments}}
+
+
+def usage_counts(usage: Json) -> Json:
+    used = openai.usage(usage)
+    written = {"cacheWriteInputTokens": used.cache_write_tokens} if used.cache_write_tokens else {}
+    return written | {
+        "inputTokens": used.input_tokens - used.cache_read_tokens - used.cache_write_tokens,
+        "cacheReadInputTokens": used.cache_read_tokens,
+        "outputTokens": used.output_tokens,
+        "totalTokens": used.input_tokens + used.output_tokens,
     }

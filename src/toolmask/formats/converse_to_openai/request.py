@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.formats import converse
-from toolmask.formats.shapes import expect, objects, optional, quoted
+from toolmask.formats.converse_to_openai.reply import REASONING_FIELDS
+from toolmask.formats.shapes import expect, objects, optional, parse_json, quoted
 from toolmask.formats.tools import read_tools
 
 _INFERENCE = {
@@ -15,7 +16,7 @@ _INFERENCE = {
     "topP": "top_p",
     "stopSequences": "stop",
 }
-_TRANSLATED = {"messages", "system", "toolConfig", "inferenceConfig"}
+_TRANSLATED = {"messages", "system", "toolConfig", "inferenceConfig", "outputConfig"}
 _NO_EFFECT_ON_ANSWER = {"requestMetadata", "performanceConfig", "serviceTier"}
 _BEDROCK_ONLY_BLOCKS = {"cachePoint", "reasoningContent"}
 
@@ -35,7 +36,21 @@ def openai_request(body: Json, model: str) -> Json:
         if name not in _INFERENCE:
             raise _unsupported(f"{quoted(name)} in inferenceConfig")
         request[_INFERENCE[name]] = value
-    return request
+    return request | _output(optional(body.get("outputConfig"), dict, "outputConfig"))
+
+
+def _output(config: Json) -> Json:
+    fields: Json = {}
+    for name, value in config.items():
+        match name, value:
+            case "effort", _:
+                fields["reasoning_effort"] = value
+            case "textFormat", {"structure": {"jsonSchema": {"schema": str(text)} as given}}:
+                schema = {"name": "answer", **given, "schema": parse_json(text, "the jsonSchema")}
+                fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+            case _:
+                raise _unsupported(f"{quoted(name)} in outputConfig")
+    return fields
 
 
 def _unsupported(what: str) -> InputError:
@@ -48,6 +63,7 @@ def _tools(body: Json) -> Json:
         raise _unsupported("systemTool")
     functions = [
         {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+        | ({"strict": True} if definitions[tool.position].get("toolSpec", {}).get("strict") else {})
         for tool in read_tools(definitions)
     ]
     if not functions:
@@ -64,16 +80,29 @@ def _messages(message: Json, where: str) -> Iterator[Json]:
     calls, rest = [], []
     for block, place in objects(message.get("content"), f"{where}.content"):
         if "toolResult" in block:
-            yield _tool_message(block["toolResult"], f"{place}.toolResult")
+            result, images = _tool_message(block["toolResult"], f"{place}.toolResult")
+            rest += images
+            yield result
         elif "toolUse" in block:
             calls.append(_tool_call(block["toolUse"], f"{place}.toolUse"))
         else:
             rest.append((block, place))
-    content = _content(rest)
+    content, fields = _content(rest), {"role": message["role"], **_reasoning(message)}
     if calls:
-        yield {"role": message["role"], "content": content or None, "tool_calls": calls}
+        yield fields | {"content": content or None, "tool_calls": calls}
     elif content:
-        yield {"role": message["role"], "content": content}
+        yield fields | {"content": content}
+
+
+def _reasoning(message: Json) -> dict[str, str]:
+    """Only what came from such a server: Bedrock's own would mean nothing to it."""
+    fields: dict[str, str] = {}
+    for block in message["content"]:
+        match block.get("reasoningContent"):
+            case {"reasoningText": {"text": str(text), "signature": str(signature)}}:
+                if (name := signature.removeprefix(converse.OWN_SIGNATURE)) in REASONING_FIELDS:
+                    fields[name] = fields.get(name, "") + text
+    return fields
 
 
 def _tool_call(value: object, where: str) -> Json:
@@ -86,13 +115,16 @@ def _tool_call(value: object, where: str) -> Json:
     return {"id": call_id, "type": "function", "function": function}
 
 
-def _tool_message(value: object, where: str) -> Json:
+def _tool_message(value: object, where: str) -> tuple[Json, list[tuple[Json, str]]]:
+    """With its images apart, which only a user's message may hold."""
     result = expect(value, dict, where)
     blocks = [*objects(result.get("content"), f"{where}.content")]
     if result.get("status") == "error":
         blocks.insert(0, ({"text": "Error:"}, where))
     call_id = expect(result.get("toolUseId"), str, f"{where}.toolUseId")
-    return {"role": "tool", "tool_call_id": call_id, "content": _content(blocks)}
+    content = _content([entry for entry in blocks if "image" not in entry[0]])
+    images = [entry for entry in blocks if "image" in entry[0]]
+    return {"role": "tool", "tool_call_id": call_id, "content": content}, images
 
 
 def _content(blocks: list[tuple[Json, str]]) -> str | list[Json]:

@@ -6,7 +6,9 @@ import uuid
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.formats.openai_to_converse.aliases import alias
+from toolmask.formats import converse
+from toolmask.formats.call_ids import with_reasoning
+from toolmask.formats.openai_to_converse.aliases import Originals
 
 _FINISH_REASONS = {
     "tool_use": "tool_calls",
@@ -19,42 +21,62 @@ _FINISH_REASONS = {
 
 def chat_completion(reply: Json, request: Json) -> Json:
     """`request` is the OpenAI request that was translated."""
-    if (stop := reply["stopReason"]).startswith("malformed_"):
-        raise RequestError(502, f"the model stopped with {stop}", aws_code="ModelErrorException")
-    blocks = reply["output"]["message"]["content"]
-    names = [tool["function"]["name"] for tool in request.get("tools") or [] if "function" in tool]
-    originals = {alias(name): name for name in names}
-    calls = [_tool_call(block["toolUse"], originals) for block in blocks if "toolUse" in block]
-    text = "".join(block.get("text", "") for block in blocks)
+    finish, originals = finish_reason(reply["stopReason"]), Originals(request)
+    text, thoughts, calls = "", "", []
+    unattached: list[Json] = []
+    for block in reply["output"]["message"]["content"]:
+        text += block.get("text", "")
+        if reasoning := block.get("reasoningContent"):
+            thoughts += reasoning.get("reasoningText", {}).get("text", "")
+            unattached.append(reasoning)
+        if use := block.get("toolUse"):
+            function = {
+                "name": originals.name(use["name"]),
+                "arguments": arguments(use["input"], originals.keys(use["name"])),
+            }
+            call_id, unattached = with_reasoning(use["toolUseId"], unattached), []
+            calls.append({"id": call_id, "type": "function", "function": function})
     message: Json = {"role": "assistant", "content": text if text or not calls else None}
+    if thoughts:
+        message["reasoning_content"] = thoughts
     if calls:
         message["tool_calls"] = calls[:1] if request.get("parallel_tool_calls") is False else calls
-    choice = {"index": 0, "message": message, "finish_reason": _FINISH_REASONS.get(stop, "stop")}
+    choice = {"index": 0, "message": message, "finish_reason": finish, "logprobs": None}
+    return heading("chat.completion", request) | {
+        "choices": [choice],
+        "usage": usage(reply["usage"]),
+    }
+
+
+def heading(kind: str, request: Json) -> Json:
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
-        "object": "chat.completion",
+        "object": kind,
         "created": int(time.time()),
         "model": request["model"],
-        "choices": [choice | {"logprobs": None}],
-        "usage": _usage(reply["usage"]),
     }
 
 
-def _tool_call(use: Json, originals: dict[str, str]) -> Json:
-    function = {
-        "name": originals.get(use["name"], use["name"]),
-        "arguments": json.dumps(use["input"], ensure_ascii=False),
-    }
-    return {"id": use["toolUseId"], "type": "function", "function": function}
+def finish_reason(stop: str) -> str:
+    if stop.startswith("malformed_"):
+        raise RequestError(502, f"the model stopped with {stop}", aws_code="ModelErrorException")
+    return _FINISH_REASONS.get(stop, "stop")
 
 
-def _usage(usage: Json) -> Json:
-    # Converse leaves cached tokens out of its input count; OpenAI includes them.
-    cached = usage.get("cacheReadInputTokens", 0)
-    prompt = usage["inputTokens"] + cached + usage.get("cacheWriteInputTokens", 0)
+def arguments(values: Json, original_keys: dict[str, str]) -> str:
+    if original_keys:
+        values = {original_keys.get(key, key): value for key, value in values.items()}
+    return json.dumps(values, ensure_ascii=False)
+
+
+def usage(converse_usage: Json) -> Json:
+    used = converse.usage(converse_usage)
+    details = {"cached_tokens": used.cache_read_tokens}
+    if used.cache_write_tokens:
+        details["cache_write_tokens"] = used.cache_write_tokens
     return {
-        "prompt_tokens": prompt,
-        "completion_tokens": usage["outputTokens"],
-        "total_tokens": prompt + usage["outputTokens"],
-        "prompt_tokens_details": {"cached_tokens": cached},
+        "prompt_tokens": used.input_tokens,
+        "completion_tokens": used.output_tokens,
+        "total_tokens": used.input_tokens + used.output_tokens,
+        "prompt_tokens_details": details,
     }

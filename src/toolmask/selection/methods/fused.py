@@ -1,6 +1,6 @@
 """`fused`: shared weights on the signals, plus per-tool weights learned from logs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -26,7 +26,7 @@ from toolmask.selection.signals import read_signals, softmax
 
 _CACHED_MESSAGES = 512
 _RARE_USES = 2
-_PLAIN_MATCH = 0.2
+_PLAIN_MATCH, _CERTAIN_MATCH = 0.2, 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +92,9 @@ class Fused:
             self._known.uses(catalog),
             signals.readable and like_logs,
         )
-        return safeguards.shortlist(probabilities, self._threshold)
+        described = np.flatnonzero(safeguards.untrained.probabilities >= _CERTAIN_MATCH).tolist()
+        ranking = safeguards.shortlist(probabilities, self._threshold)
+        return replace(ranking, called_for=signals.required + described)
 
     def _score_vector(self, match: Match) -> tuple[Floats, float]:
         """What it adds to each known tool in each slot, and its likeness to the logs' requests."""

@@ -1,6 +1,6 @@
 """What every method takes and gives."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -23,6 +23,8 @@ class Ranking:
     shown: Flags
     reason: Reason = Reason.SHORTLIST
     usage: Usage = field(default_factory=Usage)
+    called_for: Sequence[int] = ()
+    """Rows of the tools that the conversation plainly asks for."""
 
     @classmethod
     def show_all(cls, probabilities: Floats, reason: Reason) -> "Ranking":

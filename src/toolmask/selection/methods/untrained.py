@@ -45,4 +45,4 @@ class Untrained:
         best = min(max(int(size * _BEST_SHARE), _FEWEST_SHOWN), _MOST_BY_RANK)
         shown |= probabilities >= np.partition(probabilities, -best)[-best]
         shown[signals.required + signals.calls] = True
-        return Ranking(probabilities, shown)
+        return Ranking(probabilities, shown, called_for=signals.required)

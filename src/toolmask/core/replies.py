@@ -1,4 +1,4 @@
-"""What all upstreams share: how long to wait for a reply, and what to do with a garbled one."""
+"""What to do with a garbled reply."""
 
 import json
 from collections.abc import Iterator
@@ -6,10 +6,6 @@ from contextlib import contextmanager
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-
-CONNECT_SECONDS = 10
-READ_SECONDS = 600
-CONNECTIONS = 256
 
 
 @contextmanager
@@ -21,6 +17,6 @@ def understood() -> Iterator[None]:
         raise RequestError(502, "the model service's reply is not in its API's format") from error
 
 
-def parse_reply(content: bytes) -> Json:
+def parse_reply(content: bytes | str) -> Json:
     with understood():
         return {**json.loads(content)}

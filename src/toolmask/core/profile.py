@@ -1,0 +1,43 @@
+"""How a model differs from others, and what it costs. docs/models.md explains each field."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    """The defaults are for an unknown model: each errs toward leaving the request as it is."""
+
+    input_price: float | None = None
+    output_price: float | None = None
+    regional_factor: float = 1.0
+    long_prompt_tokens: int | None = None
+    long_prompt_factor: float = 1.0
+
+    cache_read: float = 0.1
+    cache_write: float = 1.0
+    cache_minimum: int = 1024
+    cache_seconds: int = 300
+    cache_points: Literal["none", "text", "anywhere"] = "none"
+
+    max_tokens: int | None = None
+    thinking: Literal["none", "budget", "optional", "always"] = "none"
+    binds_thinking: bool | None = None
+    forced_choice: bool = True
+    strict_tools: bool = False
+    plain_schemas: bool = False
+    results_alone: bool = False
+
+    def billed(self, tokens: int, cached: int = 0) -> float:
+        """A prompt's cost in plain input tokens, if all but its cached start is written."""
+        if tokens < self.cache_minimum:
+            return tokens
+        cached = cached if cached >= self.cache_minimum else 0
+        return self.cache_read * cached + self.cache_write * (tokens - cached)
+
+    def dollars(self, billed: float, prompt_tokens: int, output_tokens: int = 0) -> float | None:
+        if self.input_price is None:
+            return None
+        is_long = self.long_prompt_tokens is not None and prompt_tokens > self.long_prompt_tokens
+        listed = billed * self.input_price + output_tokens * (self.output_price or 0)
+        return listed * (self.long_prompt_factor if is_long else 1) / 1e6

@@ -1,0 +1,157 @@
+"""What the logs' model calls would cost under each policy, by the gateway's own estimate."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.logged import Logged
+from toolmask.core.profile import ModelProfile
+from toolmask.core.prompt import Prompt
+from toolmask.core.store import Step
+from toolmask.core.tool import Names
+from toolmask.formats.tool_sets import ToolSets
+from toolmask.policy.account import Account
+from toolmask.policy.masks import FOUND_TOOLS, first_mask, wider_mask
+from toolmask.policy.rules import Policy, Rules
+from toolmask.policy.situation import Situation
+from toolmask.selector import Selector
+
+UNCACHED, CACHED = "all tools, no cache", "all tools, cached"
+PAUSES = {"an hour apart": 3600, "back to back": 0}
+SECONDS_PER_CALL = 10
+_WORTHWHILE = 0.95
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    tokens: int
+    """Input tokens sent, those of repeated calls included."""
+    dollars: float | None
+    ratio: float
+    """To all tools, cached."""
+    recall: float
+    """The share of calls whose tool was shown at the first try."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    model: str
+    model_calls: int
+    charges: dict[str, dict[str, Charge]]
+    """By how far apart the conversations are, then by policy."""
+    saves: bool
+    summary: str
+
+
+class _Run:
+    """One policy on one timetable."""
+
+    def __init__(self, rules: Rules, terms: ModelProfile, pause: int) -> None:
+        self._rules, self._terms, self._pause = rules, terms, pause
+        self._accounts: dict[str, Account] = defaultdict(Account)
+        self._previous: Step | None = None
+        self._now = self.tokens = self.calls = self.hits = 0
+        self.billed = self.dollars = 0.0
+
+    def next_conversation(self) -> None:
+        self._now, self._previous = self._now + self._pause, None
+
+    def call(self, step: Situation, called: Names) -> None:
+        self._now += SECONDS_PER_CALL
+        step = replace(step, now=self._now, previous=self._previous)
+        account = self._accounts[step.tools.digest]
+        mask = first_mask(self._rules, step, account, self._terms)
+        self._charge(mask.names, step, account)
+        missed = [name for name in called if name not in mask.names]
+        if missed:  # As if the model asked for it, and the first search found it.
+            hidden = [name for name, _ in step.selection.ranking if name not in mask.names]
+            found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]
+            mask = wider_mask(self._rules, step, mask.names, found)
+            self._charge(mask.names, step, account)
+        account.charge_rival(step, self._terms)
+        self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
+        self._previous = Step(0, "", called, mask.names, "", self._now, step.model, mask.reason)
+
+    def _charge(self, names: Names, step: Situation, account: Account) -> None:
+        tokens, price = (
+            step.size(names) + step.prompt.tokens,
+            account.charge(names, step, self._terms),
+        )
+        self.tokens, self.billed = self.tokens + tokens, self.billed + price
+        self.dollars += self._terms.dollars(price, tokens) or 0
+
+
+class Biller:
+    def __init__(self, selector: Selector, rules: Rules, model: str, profile: ModelProfile) -> None:
+        self._selector, self._rules, self._model, self._profile = selector, rules, model, profile
+        self._tool_sets, self._random, self._model_calls = ToolSets(), random.Random(0), 0
+        uncached = replace(profile, cache_read=1, cache_write=1)
+        # Only `cheapest` places cache points; a model that takes none caches by itself.
+        unaided = profile if profile.cache_points == "none" else uncached
+        rows = {
+            UNCACHED: (Policy.OBSERVE, uncached),
+            CACHED: (Policy.OBSERVE, profile),
+            Policy.CHEAPEST.value: (Policy.CHEAPEST, profile),
+            Policy.EVERY_STEP.value: (Policy.EVERY_STEP, unaided),
+            Policy.OBSERVE.value: (Policy.OBSERVE, unaided),
+        }
+        self._runs = {
+            spacing: {
+                row: _Run(replace(rules, policy=policy), terms, pause)
+                for row, (policy, terms) in rows.items()
+            }
+            for spacing, pause in PAUSES.items()
+        }
+
+    def add(self, logged: Logged, definitions: list[Any]) -> None:
+        """Each of the assistant's messages was one model call."""
+        tools, messages = self._tool_sets.read(definitions), logged.conversation.messages
+        if not tools.names:
+            return
+        runs = [run for by_row in self._runs.values() for run in by_row.values()]
+        for run in runs:
+            run.next_conversation()
+        start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
+        system, system_id = sum(m.tokens for m in messages[:start]), hash(messages[:start])
+        pinned, draw = self._rules.pinned(tools), self._random.random()
+        history = before = 0
+        for position, message in enumerate(messages[start:], start):
+            if message.role == "assistant" and position >= max(logged.start, start + 1):
+                so_far = Conversation(messages[:position])
+                selection = self._selector.select(so_far, definitions, always=pinned)
+                prompt, before = Prompt(system, system_id, history, before), history
+                step = Situation(tools, selection, prompt, self._model, 0, pinned, draw=draw)
+                self._model_calls += 1
+                for run in runs:
+                    run.call(step, tools.known(message.calls))
+            history += message.tokens
+
+    def bill(self) -> Bill:
+        charges = {
+            spacing: {
+                row: Charge(
+                    tokens=run.tokens,
+                    dollars=None if self._profile.input_price is None else run.dollars,
+                    ratio=run.billed / (runs[CACHED].billed or 1),
+                    recall=run.hits / (run.calls or 1),
+                )
+                for row, run in runs.items()
+            }
+            for spacing, runs in self._runs.items()
+        }
+        ratios = {spacing: rows[Policy.CHEAPEST].ratio for spacing, rows in charges.items()}
+        saves = min(ratios.values()) <= _WORTHWHILE
+        return Bill(self._model, self._model_calls, charges, saves, _summary(ratios, saves))
+
+
+def _summary(ratios: dict[str, float], saves: bool) -> str:
+    if not saves:
+        return "toolmask would save nothing: all tools from the prompt cache cost about as little."
+    parts = [
+        f"{f'{1 - ratio:.0%} of the input bill' if ratio <= _WORTHWHILE else 'nothing'} "
+        f"with conversations {spacing}"
+        for spacing, ratio in ratios.items()
+    ]
+    return f"Against all tools from the prompt cache, cheapest would save {', and '.join(parts)}."

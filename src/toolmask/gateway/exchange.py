@@ -1,0 +1,149 @@
+"""The model calls for one request: repeated after a miss or a passing fault, within one budget."""
+
+import asyncio
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from toolmask.core.conversation import Conversation, Message
+from toolmask.core.errors import RequestError, StaleThinkingError, TransientError
+from toolmask.core.json_data import Json
+from toolmask.core.model import ModelCall, ToolCall, Upstream
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason
+from toolmask.core.tool import Names
+from toolmask.formats.usage import summed
+from toolmask.gateway.delivery import Answer, Delivery
+from toolmask.gateway.finder import Guard, finder_name
+from toolmask.gateway.request import Request
+from toolmask.gateway.selecting import Selecting
+from toolmask.policy.masks import FOUND_TOOLS, wider_mask
+from toolmask.policy.rules import Rules
+from toolmask.policy.situation import Mask, Situation
+
+MOST_CALLS = 4
+_MOST_NEEDS = 4
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
+
+
+@dataclass(slots=True)
+class Exchange:
+    request: Request
+    call: ModelCall
+    """As it goes to the model, but for the tools."""
+    step: Situation
+    mask: Mask
+    rules: Rules
+    upstream: Upstream
+    selecting: Selecting
+    record: Record
+
+    billed: list[Names] = field(default_factory=list)
+    """The list of each call that was answered."""
+    usage: Json = field(default_factory=dict)
+    last_usage: Json = field(default_factory=dict)
+    calls: list[ToolCall] = field(default_factory=list)
+    left_out: list[ToolCall] = field(default_factory=list)
+    wanted: Names = ()
+    _calls_made: int = 0
+    _offers_finder: bool = True
+
+    async def run(self, delivery: Delivery) -> None:
+        """Returns once an answer stands, for the caller to finish the delivery."""
+        while True:
+            guard = self._guard()
+            answer = await self._answer(delivery, guard)
+            self.billed.append(self.mask.names)
+            self.usage, self.last_usage = summed(self.usage, answer.usage), answer.usage
+            refused = await self._refused(answer, guard)
+            found = await self._found(refused, guard)
+            if not refused or answer.is_final:
+                self.calls = [call for call in answer.calls if call not in refused]
+                self.left_out, self.wanted = refused, self.step.tools.in_order(found)
+                return
+            if not self._offers_finder:
+                message = f"the model's arguments for {refused[0].name} do not fit its schema"
+                raise RequestError(424, message)
+            self._widen(found)
+
+    def _guard(self) -> Guard:
+        tools, names = self.step.tools, self.mask.names
+        checked = self.upstream.unenforced_tools(self.call).intersection(tools.names)
+        if tools.is_whole(names) or not self._offers_finder:
+            return Guard(tools, None, checked)
+        return Guard(tools, finder_name(tools), checked | set(tools.names).difference(names))
+
+    async def _answer(self, delivery: Delivery, guard: Guard) -> Answer:
+        names, previous = self.mask.names, self.step.previous
+        self.record.shown, self.record.reason = len(names), self.mask.reason
+        if self.step.bound_thinking and self.call.profile.binds_thinking:
+            is_changed = previous.shown != names if previous else self.step.store_failed
+            self._drop_thinking(is_changed or bool(self.call.hint))
+        body = self.request.body_showing(names, guard.finder)
+        if self.call.wire == "openai":
+            body = body | {"model": self.call.model}
+        while True:
+            self._calls_made += 1
+            self.record.model_calls = self._calls_made
+            try:
+                return await delivery.attempt(self.upstream, replace(self.call, body=body), guard)
+            except StaleThinkingError:
+                if self.call.drop_stale_thinking or delivery.has_spoken:
+                    raise
+                self._calls_made -= 1  # Refused unread, and it can happen only once.
+                self._drop_thinking(True)
+            except TransientError as error:
+                # The last call is kept for a miss.
+                is_spent = self._calls_made >= MOST_CALLS - 1
+                wait = _wait_seconds(error, self._calls_made)
+                if is_spent or delivery.has_spoken or wait > _LONGEST_WAIT_SECONDS:
+                    raise
+                await asyncio.sleep(wait)
+
+    def _drop_thinking(self, is_stale: bool) -> None:
+        if is_stale and not self.call.drop_stale_thinking:
+            self.call = replace(self.call, drop_stale_thinking=True)
+            self.record.thinking_dropped = True
+
+    async def _refused(self, answer: Answer, guard: Guard) -> list[ToolCall]:
+        names = self.step.tools.known(call.name for call in answer.calls)
+        self._note_misses(names)
+        if hidden := sum(name not in self.mask.names for name in names):
+            self.record.hidden_calls = (self.record.hidden_calls or 0) + hidden
+        suspects = [call for call in answer.calls if guard.suspects(call.name)]
+        if not suspects:
+            return []
+        return await asyncio.to_thread(lambda: [call for call in suspects if guard.refuses(call)])
+
+    def _note_misses(self, names: Names) -> None:
+        known = {*self.step.selection.names, *self.record.missed}
+        self.record.missed += [name for name in names if name not in known]
+
+    async def _found(self, refused: Sequence[ToolCall], guard: Guard) -> list[str]:
+        """The tools that the model reached for, then the best hidden ones for each need."""
+        request, shown = self.request, set(self.mask.names)
+        found = list(request.tools.known(call.name for call in refused))
+        for need in guard.needs(refused)[:_MOST_NEEDS]:
+            asked = Conversation((Message("user", need.strip()),))
+            selection = await self.selecting.select(asked, request.definitions, request.tools)
+            ranked = [*selection.called_for, *(name for name, _ in selection.ranking)]
+            hidden = [name for name in dict.fromkeys(ranked) if name not in shown]
+            is_ranked = selection.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
+            found += hidden[:FOUND_TOOLS] if is_ranked else hidden
+        return found
+
+    def _widen(self, found: list[str]) -> None:
+        is_last = len(self.billed) > 1 or self._calls_made >= MOST_CALLS - 1
+        self._offers_finder = not is_last
+        if not self.step.tools.is_whole(self.mask.names):
+            self.record.recoveries = (self.record.recoveries or 0) + 1
+            shown = self.step.tools.names if is_last else self.mask.names
+            self.mask = wider_mask(self.rules, self.step, shown, found)
+
+
+def _wait_seconds(error: TransientError, calls_made: int) -> float:
+    backoff: float = _FIRST_WAIT_SECONDS * 2 ** (calls_made - 1) * random.uniform(0.5, 1)
+    try:
+        return max(backoff, float(error.retry_after or 0))
+    except ValueError:  # A date, which the client can weigh for itself.
+        return float("inf")

@@ -1,0 +1,75 @@
+"""`find_tools`, the way out of a masked list, and the check of calls that the model got past it."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from toolmask.core.json_data import Json
+from toolmask.core.model import ToolCall
+from toolmask.core.tool import ToolSet
+
+FINDER = "find_tools"
+DESCRIPTION = (
+    "More tools exist than are listed. If none of those listed fits what you need to do, "
+    "call this, alone, before you give up or use a poor substitute."
+)
+SCHEMA = {
+    "type": "object",
+    "properties": {"need": {"type": "string", "description": "What the tool should do."}},
+    "required": ["need"],
+}
+
+
+def finder_name(tools: ToolSet) -> str:
+    """A name that is none of the caller's own."""
+    name = FINDER
+    while name in tools.by_name:
+        name += "_2"
+    return name
+
+
+@dataclass(frozen=True, slots=True)
+class Guard:
+    """Which calls must not reach the client unchecked."""
+
+    tools: ToolSet
+    finder: str | None
+    """Its name, if it is in the list."""
+    checked: Collection[str]
+    """Hidden tools, and strict ones that the model service does not enforce."""
+
+    @property
+    def is_active(self) -> bool:
+        return bool(self.finder or self.checked)
+
+    def suspects(self, name: str) -> bool:
+        return self.is_active and (not name or name == self.finder or name in self.checked)
+
+    def refuses(self, call: ToolCall) -> bool:
+        if call.name in self.checked:
+            return not _fits(call.arguments, self.tools.by_name[call.name].schema)
+        return call.name == self.finder
+
+    def needs(self, calls: Sequence[ToolCall]) -> list[str]:
+        return [_need(call.arguments) for call in calls if call.name == self.finder]
+
+
+def _need(arguments: str) -> str:
+    try:
+        return str(json.loads(arguments)["need"])
+    except (LookupError, RecursionError, TypeError, ValueError):
+        return arguments
+
+
+def _fits(arguments: str, schema: Json) -> bool:
+    # Slow to import, and seldom needed.
+    from jsonschema.validators import Draft202012Validator, validator_for
+    from referencing import Registry
+
+    try:
+        values = json.loads(arguments.strip() or "{}")
+        # With a registry of its own, it never fetches a reference that a schema names.
+        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+        return isinstance(values, dict) and validator.is_valid(values)
+    except Exception:  # A schema that cannot be applied vouches for nothing.
+        return False

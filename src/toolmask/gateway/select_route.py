@@ -1,0 +1,67 @@
+"""POST /v1/select: a shortlist for a client that calls the model itself."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+from toolmask.core.conversation import Conversation, Message
+from toolmask.core.errors import InputError
+from toolmask.core.json_data import Json
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason
+from toolmask.core.store import Step
+from toolmask.formats.messages import read_conversation
+from toolmask.formats.shapes import expect, optional
+from toolmask.formats.tools import tool_list
+from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.sessions import digest
+
+
+async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) -> Json:
+    sent, definitions = _conversation(body), tool_list(body.get("tools"))
+    tools = await asyncio.to_thread(gateway.tool_sets.read, definitions)
+    session_id = body.get("session_id")
+    if session_id is not None and not expect(session_id, str, "session_id"):
+        raise InputError("session_id is empty")
+    key, turn = (
+        digest(caller_key, "session", session_id),
+        digest(caller_key, session_id, sent.request),
+    )
+    history = await gateway.sessions.steps(key, record) if session_id else []
+    whole = _with_history(sent, history or [], turn) if session_id else sent
+
+    pinned = gateway.rules.pinned(tools)
+    selection = await gateway.selecting.recorded(whole, definitions, tools, pinned, record)
+    if history is None:
+        names = selection.offered
+        selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
+    record.shown, record.reason = len(selection.names), selection.reason
+    selector = gateway.selecting.selector
+    if session_id:
+        # By the clock, so that two requests at once both keep their calls.
+        position, version = time.time_ns() // 1000, selector.version if selector else ""
+        step = Step(position, turn, tools.known(sent.calls), tuple(selection.names), version)
+        await gateway.sessions.add(key, step, record)
+    answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
+    return answer | {"note": selector.note} if selector and selector.note else answer
+
+
+def _conversation(body: Json) -> Conversation:
+    conversation = read_conversation(body.get("messages"), body.get("system"))
+    calls = [expect(c, str, "each of calls") for c in optional(body.get("calls"), list, "calls")]
+    if not calls:
+        return conversation
+    return Conversation((*conversation.messages, Message("assistant", "", (*calls,))))
+
+
+def _with_history(sent: Conversation, history: list[Step], turn: str) -> Conversation:
+    """The stored calls of this turn go after the user's request; the rest go before it."""
+    first = len(history)
+    while first and history[first - 1].turn == turn:
+        first -= 1
+    earlier, this_turn = (
+        Message("assistant", calls=tuple(name for step in steps for name in step.calls))
+        for steps in (history[:first], history[first:])
+    )
+    split = sent.turn_start + 1
+    return Conversation((earlier, *sent.messages[:split], this_turn, *sent.messages[split:]))

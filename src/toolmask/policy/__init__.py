@@ -1,0 +1,1 @@
+"""Mask policies: which list the model gets. No clock, no chance and no I/O."""

@@ -1,0 +1,17 @@
+"""Sends confident steps to a small model, and unsure ones to a large one."""
+
+from dataclasses import dataclass
+
+from toolmask.core.selection import Reason, Selection
+
+
+@dataclass(frozen=True, slots=True)
+class Routing:
+    small_model: str
+    large_model: str
+    confidence: float
+
+    def model(self, selection: Selection) -> str:
+        is_ranked = selection.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
+        is_sure = is_ranked and selection.ranking[0][1] >= self.confidence
+        return self.small_model if is_sure else self.large_model

@@ -1,0 +1,48 @@
+"""What an operator can set about the list that a model gets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from fnmatch import fnmatchcase
+
+from toolmask.core.tool import Names, ToolSet
+
+
+class Policy(StrEnum):
+    CHEAPEST = "cheapest"
+    EVERY_STEP = "every-step"
+    OBSERVE = "observe"
+
+
+class Encoding(StrEnum):
+    """The ways of the DTDR paper to put a selection in the prompt."""
+
+    HARD = "hard"
+    WEIGHTED_HARD = "weighted-hard"
+    SOFT = "soft"
+    WEIGHTED_SOFT = "weighted-soft"
+    DEMONSTRATIONS = "demonstrations"
+    NONE = "none"
+
+    @property
+    def hides_tools(self) -> bool:
+        return self in (Encoding.HARD, Encoding.WEIGHTED_HARD)
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    policy: Policy = Policy.CHEAPEST
+    control: float = 0.05
+    """The share of conversations that `cheapest` leaves unmasked."""
+    pin: Sequence[str] = ()
+    """Patterns of the tools that are always shown."""
+    encoding: Encoding = Encoding.HARD
+    max_tools: int | None = None
+    max_context_tokens: int | None = None
+
+    def pinned(self, tools: ToolSet) -> Names:
+        return (
+            tuple(n for n in tools.names if any(fnmatchcase(n, p) for p in self.pin))
+            if self.pin
+            else ()
+        )

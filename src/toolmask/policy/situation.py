@@ -1,0 +1,46 @@
+"""What a policy knows of a step, and what it answers."""
+
+from dataclasses import dataclass
+
+from toolmask.core.prompt import Prompt
+from toolmask.core.selection import Reason, Selection
+from toolmask.core.store import Step
+from toolmask.core.tool import Names, ToolSet
+
+FINDER_TOKENS = 90
+"""What `find_tools` adds to a masked list."""
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    tools: ToolSet
+    selection: Selection
+    prompt: Prompt
+    model: str
+    now: float
+    required: Names = ()
+    """Pinned, or named by the request's tool choice."""
+    previous: Step | None = None
+    """The conversation's last step, if it is known."""
+    twin: Step | None = None
+    """This very request, answered a moment ago."""
+    store_failed: bool = False
+    bound_thinking: bool = False
+    """Whether the history holds reasoning that a change of list would void."""
+    draw: float = 1.0
+    """Evenly random from 0 to 1, for the control share."""
+
+    def size(self, names: Names) -> int:
+        """Of the tool list as it is sent."""
+        if self.tools.is_whole(names):
+            return self.tools.tokens
+        return self.tools.size(names) + FINDER_TOKENS
+
+    def best(self, count: int) -> list[str]:
+        return [name for name, _ in self.selection.ranking[:count]]
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    names: Names
+    reason: Reason

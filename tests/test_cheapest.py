@@ -1,0 +1,206 @@
+"""The default policy, billed by a stand-in of the prompt cache, and the sessions that it keeps."""
+
+import copy
+
+import pytest
+
+from tests.support.agents import ConverseAgent, OpenAIAgent
+from tests.support.prompt_cache import PromptCache
+from tests.support.samples import CONVERSE_TOOLS, MODEL, NAMES, REFUND, REFUND_PLAN, UNRELATED, user
+from tests.support.turns import Turn
+
+POINT = {"cachePoint": {"type": "default"}}
+FLAG = "Now switch the beta feature flag on in staging"
+REQUESTS = {
+    "Refund order {}": ["search_orders", "list_payments", "create_refund"],
+    "Code purple on {}": ["get_on_call", "create_incident"],
+}
+
+
+@pytest.fixture
+def gateway(serve, clock):
+    return serve(clock=clock)
+
+
+@pytest.fixture
+def bill(serve, bedrock, clock, artifacts):
+    """Runs a few conversations. The whole control share is the rival: all tools, cached."""
+
+    def run(*options, pause, system=None, result=None, count=6):
+        bedrock.reset()
+        bedrock.strict, bedrock.cache = False, PromptCache(clock)
+        served = serve("--artifact", str(artifacts("fused")), *options, clock=clock)
+        agent = OpenAIAgent(served)
+        for number in range(count):
+            request, plan = list(REQUESTS.items())[number % 2]
+            clock.now += pause
+            agent.messages, agent.system, bedrock.script = [], system, list(plan)
+            agent.ask(request.format(5000 + number))
+            agent.messages[-1]["content"] = result or "ok"
+            for _ in plan:
+                clock.now += 10
+                agent.step()
+        return bedrock.cache.billed
+
+    return lambda **settings: run(**settings) / run("--control", "1", **settings)
+
+
+def test_it_saves_most_of_the_bill_when_the_catalog_would_be_cold(bill):
+    assert bill(pause=3600) < 0.3
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"pause": 0, "system": "Be kind. " * 4500, "count": 30},
+        {"pause": 0, "result": "A long report. " * 14_000},
+    ],
+    ids=["long-shared-system", "long-history"],
+)
+def test_it_stays_near_all_tools_where_masking_cannot_pay(bill, settings):
+    assert bill(**settings) <= 1.05
+
+
+def test_the_next_step_keeps_the_list_and_reads_it_from_the_cache(gateway, bedrock, agent, clock):
+    bedrock.script, bedrock.cache = list(REFUND_PLAN), PromptCache(clock)
+    agent = agent(gateway)
+    first, second = agent.ask(), agent.step()
+    assert (agent.reason, second.tokens[1]) == ("kept list", first.tokens[0])
+    assert bedrock.last.tool_names == bedrock.requests[0].tool_names != NAMES
+
+
+def test_a_new_topic_gets_a_new_list(gateway, bedrock):
+    agent = OpenAIAgent(gateway)
+    agent.ask()
+    agent.ask(FLAG)
+    assert (UNRELATED in bedrock.last.tool_names, len(bedrock.requests)) == (True, 2)
+
+
+def test_a_busy_catalog_is_judged_warm_although_masking_had_cooled_it(gateway, clock):
+    reasons = []
+    for number, pause in enumerate([0, 3600, 60, 3600]):
+        clock.now += pause
+        (agent := OpenAIAgent(gateway)).ask(f"{REFUND} {number}")
+        reasons.append(agent.reason)
+    assert reasons == ["shortlist", "shortlist", "all tools cheaper", "shortlist"]
+
+
+def test_a_retry_gets_the_same_list(gateway, bedrock, clock):
+    for _ in range(2):
+        clock.now += 5
+        OpenAIAgent(gateway).ask()
+    assert bedrock.requests[0].body == bedrock.requests[1].body
+    assert bedrock.last.tool_names != NAMES
+
+
+def test_each_fork_goes_on_from_its_own_list(gateway, bedrock):
+    trunk = OpenAIAgent(gateway)
+    trunk.ask()
+    fork = copy.copy(trunk)
+    fork.messages = list(trunk.messages)
+    bedrock.script = [UNRELATED]
+    fork.ask(FLAG)
+    trunk.ask(REFUND)
+    fork.step()
+    opening, forked, trunk_next, fork_next = (request.tool_names for request in bedrock.requests)
+    assert opening == trunk_next != forked == fork_next
+
+
+def test_conversations_that_open_alike_keep_their_own_lists_after_they_part(gateway, bedrock):
+    bedrock.thinks, bedrock.script = True, ["search_orders", UNRELATED]
+    plain, recovered = ConverseAgent(gateway), ConverseAgent(gateway)
+    for move in (plain.ask, recovered.ask, plain.step, recovered.step):
+        move()
+    first, _, widened, plain_next, recovered_next = (r.tool_names for r in bedrock.requests)
+    assert first == plain_next != widened == recovered_next
+    assert bedrock.refusals == []
+
+
+def test_a_compacted_history_starts_a_new_session(gateway, bedrock, clock):
+    bedrock.script = ["search_orders", "create_refund", "send_email"]
+    agent = OpenAIAgent(gateway)
+    agent.ask()
+    agent.step()
+    agent.messages[:3] = [user(f"Summary: the order was found. {REFUND}")]
+    clock.now += 600
+    assert (agent.step().names, agent.reason) == (["send_email"], "shortlist")
+    agent.step()
+    assert agent.reason == "kept list"
+
+
+def test_two_keys_share_no_session(gateway, bedrock):
+    bedrock.script = ["search_orders"]
+    ours, theirs = OpenAIAgent(gateway, key="a"), OpenAIAgent(gateway, key="b")
+    ours.ask()
+    theirs.messages = list(ours.messages)
+    ours.step()
+    theirs.step()
+    assert ours.reason == "kept list" != theirs.reason
+
+
+def test_a_client_may_move_its_own_cache_point(gateway, bedrock):
+    bedrock.script = ["search_orders"]
+    agent = ConverseAgent(gateway)
+    agent.messages = [user([{"text": REFUND}, POINT])]
+    agent.step()
+    agent.messages[-1]["content"].append(agent.messages[0]["content"].pop())
+    agent.step()
+    assert (agent.reason, bedrock.last.body["messages"]) == ("kept list", agent.messages[:3])
+
+
+def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
+    serve, bedrock, records, monkeypatch
+):
+    draws = iter([0.04, 0.9, 0.06, 0.01])
+    monkeypatch.setattr("toolmask.gateway.gateway.random.random", lambda: next(draws))
+    monkeypatch.delenv("TOOLMASK_CONTROL")
+    for first in (UNRELATED, "search_orders"):
+        bedrock.script = [first]
+        OpenAIAgent(serve()).run()
+    assert [(record["reason"], record["missed"]) for record in records()] == [
+        *[("control", [UNRELATED]), ("control", [])],
+        *[("shortlist", []), ("kept list", [])],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("model", "points"),
+    [(MODEL, 4), ("us.amazon.nova-2-lite-v1:0", 2), ("us.meta.llama3-3", 0), ("unknown", 0)],
+)
+def test_cache_points_go_only_where_the_model_takes_them(gateway, bedrock, model, points):
+    bedrock.script = ["search_orders"]
+    agent = OpenAIAgent(gateway, model=model)
+    agent.system = "Be brief."
+    agent.run()
+    assert str(bedrock.last.body).count("cachePoint") == points
+
+
+def test_no_cache_point_goes_before_a_longer_lived_one_or_past_the_fourth(gateway, bedrock):
+    hour = {"cachePoint": {"type": "default", "ttl": "1h"}}
+    for system in ([{"text": "a"}, hour], [{"text": "a"}, POINT] * 4):
+        gateway.boto3().converse(
+            modelId=MODEL,
+            system=system,
+            messages=[user([{"text": REFUND}])],
+            toolConfig={"tools": CONVERSE_TOOLS},
+        )
+        assert bedrock.last.body["system"] == system
+
+
+def test_a_history_that_is_never_repeated_stops_being_written(gateway, bedrock, clock):
+    agent, bedrock.strict = ConverseAgent(gateway), False
+    for minute in range(22):
+        clock.now += 60
+        agent.messages, agent.system = [], f"It is minute {minute}."
+        agent.ask()
+    assert [str(r.body).count("cachePoint") for r in bedrock.requests[19:]] == [3, 1, 1]
+
+
+def test_the_record_has_the_cost_and_an_estimate_of_the_saving(gateway, bedrock, clock, records):
+    bedrock.cache, bedrock.script = PromptCache(clock), [Turn([UNRELATED])]
+    ConverseAgent(gateway).ask()
+    (record,) = records()
+    cost = (bedrock.cache.billed * 0.11 + 10 * 0.55) / 1e6
+    rival = 1.25 * record["tokens_offered"] * 0.11 / 1e6
+    assert record["cost_usd"] == pytest.approx(cost, abs=1e-8)
+    assert record["estimated_saving_usd"] == pytest.approx(rival - cost, rel=0.05)

@@ -1,0 +1,197 @@
+"""Whatever fails or hangs inside the gateway, the request succeeds. A hang ends with the test."""
+
+import logging
+import socket
+import threading
+from urllib.parse import urlsplit
+
+import httpx2
+import openai
+import pytest
+
+from tests.support.agents import RESULT, OpenAIAgent
+from tests.support.emulator import upload
+from tests.support.environment import CLOSED_PORT_URL
+from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, function
+from tests.support.standins import aws_error, throttled
+from tests.support.turns import CLOSING_TEXT, Turn
+from toolmask.selection.encoder import Encoder
+
+RANK = "toolmask.selection.methods.untrained.Untrained.rank"
+STORE = "toolmask.stores.memory.MemoryStore"
+
+
+@pytest.fixture
+def hang():
+    over, calls = threading.Event(), []
+
+    def hanging(*_):
+        calls.append(1)
+        over.wait(300)
+
+    hanging.calls = calls
+    yield hanging
+    over.set()
+
+
+def fail(*_):
+    raise RuntimeError("broken")
+
+
+@pytest.mark.parametrize("target", [RANK, "toolmask.selector.Selector.select_from"])
+def test_a_failing_selector_shows_every_tool(serve, bedrock, monkeypatch, target):
+    monkeypatch.setattr(target, fail)
+    agent = OpenAIAgent(serve())
+    assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "selector failed")
+    assert bedrock.last.tool_names == NAMES
+
+
+def test_a_hanging_selector_is_not_waited_for(serve, bedrock, monkeypatch, hang):
+    monkeypatch.setattr("toolmask.selector.Selector.select_from", hang)
+    agent = OpenAIAgent(serve("--select-seconds", "0.01"))
+    assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "selector slow")
+
+
+def test_a_selector_that_fails_during_recovery_shows_every_tool(serve, bedrock, monkeypatch):
+    def respond(received):
+        monkeypatch.setattr(RANK, fail)
+        return UNRELATED
+
+    bedrock.respond = respond
+    assert OpenAIAgent(serve()).ask().names == [UNRELATED]
+    assert [request.tool_names == NAMES for request in bedrock.requests] == [False, True]
+
+
+def test_a_new_catalog_is_embedded_a_part_at_a_time(serve, bedrock, monkeypatch):
+    embedded, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
+    monkeypatch.setattr("toolmask.gateway.selecting._GRACE_SECONDS", 60)
+    tools = [function(f"polish_{n}", f"Polishes mirror {n}.") for n in range(3)]
+    agent, reasons = OpenAIAgent(serve(*MASK, "--select-seconds", "1e-9"), tools=tools), []
+    for _ in range(7):
+        agent.ask("Polish a mirror")
+        reasons.append((agent.reason, len(embedded)))
+    assert reasons[:6] == [("new catalog", count) for count in range(1, 7)]
+    assert reasons[6][0] == "small catalog"
+    assert all(len(request.tool_names) == 3 for request in bedrock.requests)
+
+
+def test_with_the_store_down_every_step_gets_every_tool(serve, bedrock, records):
+    bedrock.script = ["search_orders"]
+    assert OpenAIAgent(serve("--table", "unreachable")).run() == (["search_orders"], CLOSING_TEXT)
+    assert {(r["reason"], r["store_error"], r["shown"]) for r in records()} == {
+        ("session lost", "EndpointConnectionError", len(TOOLS))
+    }
+
+
+def test_a_store_that_only_cannot_write_is_lost_too(serve, bedrock, monkeypatch, records):
+    monkeypatch.setattr(f"{STORE}.add", fail)
+    bedrock.script = ["search_orders", "create_refund"]
+    OpenAIAgent(serve()).run()
+    assert [record["reason"] for record in records()] == ["shortlist", *["session lost"] * 2]
+
+
+def test_a_hanging_store_is_soon_not_even_asked(serve, bedrock, monkeypatch, hang, records):
+    for method in ("add", "steps"):
+        monkeypatch.setattr(f"{STORE}.{method}", hang)
+    monkeypatch.setattr("toolmask.gateway.sessions._WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("toolmask.gateway.sessions._PAUSE_SECONDS", 300)
+    bedrock.script = ["search_orders"] * 4
+    assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
+    assert (len(hang.calls), records()[-1]["store_error"]) == (4, "Paused")
+
+
+def test_an_artifact_that_cannot_be_had_is_asked_for_again(
+    serve, bedrock, ministack, bucket, artifacts, monkeypatch
+):
+    gateway = serve("--artifact", f"s3://{bucket}/shop")
+    agent = OpenAIAgent(gateway)
+    assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
+    assert httpx2.get(f"{gateway.url}/health").json()["status"] == "no artifact"
+    upload(ministack, bucket, "shop", artifacts("fused"))
+    monkeypatch.setattr("toolmask.gateway.selecting._RELOAD_SECONDS", 0)
+    for _ in range(600):
+        if httpx2.get(f"{gateway.url}/health").json()["artifact"]:
+            break
+        threading.Event().wait(0.1)
+    agent.messages = []
+    agent.ask("Refund order 1234")
+    assert agent.reason == "shortlist"
+
+
+def test_a_hanging_artifact_store_holds_up_no_request(serve, monkeypatch, hang):
+    monkeypatch.setattr("toolmask.stores.s3.S3.download_artifact", hang)
+    monkeypatch.setattr("toolmask.gateway.selecting._START_SECONDS", 0)
+    agent = OpenAIAgent(serve("--artifact", "s3://bucket/shop"))
+    assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
+
+
+def test_throttling_is_retried_twice_then_reaches_the_client_in_its_form(serve, upstream, agent):
+    model, option = upstream
+    agent = agent(serve(*option))
+    model.script = [throttled(), "search_orders", *[throttled("0")] * 4]
+    assert agent.ask().names == ["search_orders"]
+    expected = getattr(agent.client, "exceptions", None)
+    with pytest.raises(expected.ThrottlingException if expected else openai.RateLimitError):
+        agent.step()
+    assert len(model.script) == 1
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        throttled("7"),
+        aws_error(400, "ValidationException", "Bad"),
+        aws_error(408, "ModelTimeoutException", "Late"),
+    ],
+)
+def test_what_a_short_wait_would_not_cure_is_not_retried(serve, upstream, failure):
+    model, option = upstream
+    model.script = [failure]
+    with pytest.raises(openai.APIStatusError) as raised:
+        OpenAIAgent(serve(*option)).ask()
+    response = raised.value.response
+    assert (response.status_code, len(model.requests)) == (failure[0], 1)
+    assert response.headers.get("retry-after") == failure[1].get("retry-after")
+
+
+@pytest.mark.parametrize("option", ["bedrock", CLOSED_PORT_URL])
+def test_an_unreachable_upstream_is_a_502(serve, monkeypatch, option):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", CLOSED_PORT_URL)
+    with pytest.raises(openai.InternalServerError, match=r"502.*cannot reach"):
+        OpenAIAgent(serve("--upstream", option)).ask()
+
+
+@pytest.mark.parametrize("content", [b"<html>", b"<html>" * 50])
+def test_a_garbled_reply_is_a_502(serve, upstream, agent, content):
+    model, option = upstream
+    model.script = [(200, {}, content)]
+    with pytest.raises(Exception, match=r"502|ServiceUnavailableException"):
+        agent(serve(*option)).ask()
+
+
+def test_a_body_declared_over_the_limit_is_refused_unread(serve):
+    head = b"POST /v1/select HTTP/1.1\r\nhost: x\r\ncontent-length: 99000000\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", urlsplit(serve().url).port), 30) as client:
+        client.sendall(head)
+        assert client.recv(12) == b"HTTP/1.1 413"
+
+
+def test_too_many_tools_are_refused(serve):
+    with pytest.raises(openai.BadRequestError, match="over the limit of 10,000"):
+        OpenAIAgent(serve(), tools=[function("a")] * 10_001).ask()
+
+
+def test_no_text_or_key_reaches_the_log_or_the_store(
+    serve, bedrock, agent, monkeypatch, capsys, caplog
+):
+    stored, key = [], "a-secret-key-of-the-caller"
+    monkeypatch.setattr(f"{STORE}.add", lambda _, *step: stored.append(step))
+    caplog.set_level(logging.INFO, "toolmask")
+    turn = Turn([(UNRELATED, {"key": "private argument"})], "private text", "private need")
+    bedrock.script = [turn, aws_error(400, "ValidationException", f"Bad: {REFUND}")]
+    with pytest.raises(Exception, match="Bad"):
+        agent(serve("--keys", key), key=key).run()
+    written = f"{stored}{capsys.readouterr()}{caplog.text}"
+    assert UNRELATED in written
+    assert not [text for text in ("private", RESULT, "order 48213", key) if text in written]
