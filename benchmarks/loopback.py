@@ -1,0 +1,47 @@
+"""What the gateway's benchmarks share: no network, logs as requests, and a server process."""
+
+import gzip
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.support.environment import isolate
+from tests.support.processes import free_port, server_process
+from toolmask.core.json_data import Json
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """From here on, no SDK can reach anything but loopback."""
+    with tempfile.TemporaryDirectory(prefix="toolmask-bench-") as folder:
+        isolate(os.environ, folder)
+        yield Path(folder)
+
+
+def conversations(folder: Path, split: str = "test") -> list[list[Json]]:
+    with gzip.open(folder / f"{split}.jsonl.gz") as lines:
+        return [json.loads(line)["messages"] for line in lines]
+
+
+def tools_of(folder: Path) -> list[Json]:
+    tools: list[Json] = json.loads((folder / "tools.json").read_bytes())
+    return tools
+
+
+def model_calls(messages: list[Json]) -> list[int]:
+    """Where each request ends: before each of the assistant's messages."""
+    return [i for i, message in enumerate(messages) if i and message["role"] == "assistant"]
+
+
+@contextmanager
+def gateway_process(folder: Path, *arguments: str) -> Iterator[tuple[str, int, Path]]:
+    """The URL, process id and log of `toolmask serve ARGUMENTS`."""
+    port = free_port()
+    url, log = f"http://127.0.0.1:{port}", folder / f"gateway-{port}.log"
+    command = [sys.executable, "-m", "toolmask", "serve", "--port", port, *arguments]
+    with server_process(command, f"{url}/health", log) as process:
+        yield url, process.pid, log
