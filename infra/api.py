@@ -41,7 +41,10 @@ class Api(Construct):
             binary_media_types=None if config.streaming else ["*/*"],
             cloud_watch_role=False,
             deploy_options=apigateway.StageOptions(
-                stage_name=config.stage, throttling_rate_limit=rate, throttling_burst_limit=burst
+                stage_name=config.stage,
+                throttling_rate_limit=rate,
+                throttling_burst_limit=burst,
+                tracing_enabled=True,
             ),
         )
         api.node.try_remove_child("Endpoint")  # The stack gives the URL under a stable name.

@@ -16,7 +16,7 @@ def main() -> None:
     from infra.stack import GatewayStack
 
     app = cdk.App()
-    config = read_config(app.node.try_get_context, os.environ.get("CDK_DEFAULT_REGION"))
+    config = read_config(app.node.get_all_context(), os.environ.get("CDK_DEFAULT_REGION"))
     GatewayStack(app, config)
     cdk.Validations.of(app).add_plugins(AwsSolutionsChecks(app))
     app.synth()

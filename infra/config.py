@@ -1,11 +1,16 @@
-"""The `-c name=value` settings, checked before anything is built."""
+"""The stack's settings, checked before anything is built. docs/deployment.md explains each."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from infra.settings import Settings, invalid
 from infra.tiers import TIERS, Tier
 from toolmask.core.errors import SetupError
+from toolmask.core.json_data import compact_json
+from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.formats.shapes import parse_json
 from toolmask.policy.rules import Policy
 
 # Each keeps prompts within the region's own country.
@@ -13,6 +18,12 @@ _DEFAULT_MODELS = {
     "us-east-1": "us.anthropic.claude-haiku-5-5",
     "ap-northeast-1": "jp.anthropic.claude-haiku-5-5",
 }
+_MODEL = r"[a-z0-9-]+(\.[a-z0-9:-]+)+", "ids such as us.anthropic.claude-haiku-5-5"
+_FOLDER = r"\w[\w.-]*(/\w[\w.-]*)*/?", "the name of a folder in the artifact bucket"
+_MONITOR = r"off|new|arn:aws:ce::\d{12}:anomalymonitor/[\w-]+", "off, new, or a monitor's ARN"
+_SHARE = r"0?\.\d+|0|1(\.0+)?", "a number from 0 to 1"
+_COUNT = r"[1-9]\d*", "a whole number above 0"
+_DAYS_IN_MONTH = 30
 
 
 @dataclass(frozen=True)
@@ -26,50 +37,91 @@ class Config:
     streaming: bool
     adapter_version: str
     emulator: bool
-    artifact: str | None
-    """A folder of the artifact bucket."""
+    artifact: str
+    """A folder of the artifact bucket, if any."""
+    capture: bool
+    capture_days: int
+    emails: tuple[str, ...]
+    daily_alert_usd: int
+    anomaly_monitor: str
+    gateway_variables: Mapping[str, str]
+
+    @property
+    def log_days(self) -> int:
+        is_development = re.fullmatch(r"dev(elop(ment)?)?\d*", self.stage)
+        return self.tier.development_log_days if is_development else self.tier.log_days
 
 
-def read_config(context: Callable[[str], object], region: str | None) -> Config:
-    def text(name: str, default: str) -> str:
-        value = context(name)
-        if isinstance(value, list):
-            return ",".join(value)
-        return default if value is None else str(value).lower()
-
-    def choice(name: str, choices: Collection[str], default: str) -> str:
-        if (value := text(name, default)) not in choices:
-            raise SetupError(f"-c {name}={value} is not valid; choose from {', '.join(choices)}")
-        return value
-
-    def matching(name: str, value: str, pattern: str, expected: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise SetupError(f"-c {name}={value} is not valid; give {expected}")
-        return value
-
-    def flag(name: str, default: str) -> bool:
-        return choice(name, ("true", "false"), default) == "true"
-
+def read_config(context: Mapping[str, object], region: str | None) -> Config:
     if not region:
         raise SetupError("no AWS region; set AWS_REGION, or use a profile that has one")
-    models = text("models", _DEFAULT_MODELS.get(region, "")).replace(",", " ").split()
-    if not models:
+    given = Settings(context)
+    if not (models := given.listed("models", *_MODEL, _DEFAULT_MODELS.get(region, ""))):
         raise SetupError(f"there is no default model for {region}; give -c models=ID[,ID...]")
-    model_id = r"[a-z0-9-]+(\.[a-z0-9:-]+)+", "ids such as us.anthropic.claude-haiku-5-5"
-    stage = r"[a-z][a-z0-9]{0,19}", "up to 20 letters and digits"
-    version = text("adapterVersion", "30")
-    folder = r"\w[\w.-]*(/\w[\w.-]*)*", "the name of a folder in the artifact bucket"
-    artifact = str(context("artifact") or "").rstrip("/")
-    emulator = flag("emulator", "false")
-    return Config(
-        region=region,
-        stage=matching("stage", text("stage", "prod"), *stage),
-        tier=TIERS[choice("tier", TIERS, "small")],
-        policy=choice("policy", list(Policy), Policy.CHEAPEST),
-        models=tuple(matching("models", model, *model_id) for model in dict.fromkeys(models)),
-        architecture=choice("architecture", ("arm64", "x86_64"), "arm64"),
-        streaming=flag("streaming", "true") and not emulator,
-        adapter_version=matching("adapterVersion", version, r"\d+", "a layer version number"),
-        emulator=emulator,
-        artifact=matching("artifact", artifact, *folder) if artifact else None,
+    tier, emulator = _tier(given), given.flag("emulator", False)
+    stage = given.matching(
+        "stage", r"[a-zA-Z][a-zA-Z0-9]{0,19}", "up to 20 letters and digits", "prod"
     )
+    config = Config(
+        region=region,
+        stage=stage.lower(),
+        tier=tier,
+        policy=given.choice("policy", list(Policy), Policy.CHEAPEST),
+        models=models,
+        architecture=given.choice("architecture", ("arm64", "x86_64"), "arm64"),
+        streaming=given.flag("streaming", True) and not emulator,
+        adapter_version=given.matching("adapterVersion", r"\d+", "a layer version number", "30"),
+        emulator=emulator,
+        artifact=given.matching("artifact", *_FOLDER).rstrip("/"),
+        capture=given.flag("capture", False),
+        capture_days=given.number("captureDays", 30),
+        emails=given.listed("email", r"[^@]+@[^@]+\.[^@]+", "email addresses, with commas"),
+        daily_alert_usd=given.number(
+            "dailyAlert", max(tier.monthly_budget_usd // _DAYS_IN_MONTH, 1)
+        ),
+        anomaly_monitor=given.matching("anomalyMonitor", *_MONITOR, "off"),
+        gateway_variables=_gateway_variables(given, models),
+    )
+    given.refuse_unknown()
+    return config
+
+
+def _tier(given: Settings) -> Tier:
+    tier = TIERS[given.choice("tier", TIERS, "small")]
+    default = str(tier.concurrency or "none")
+    limit = given.matching("concurrency", r"none|[1-9]\d*", "a number, or none", default)
+    if limit != "none" and int(limit) < tier.warm_instances[1]:
+        raise invalid("concurrency", limit, f"this tier keeps up to {tier.warm_instances[1]} warm")
+    return replace(
+        tier,
+        concurrency=None if limit == "none" else int(limit),
+        monthly_budget_usd=given.number("budget", tier.monthly_budget_usd),
+        token_spike_per_hour=given.number("tokenSpike", tier.token_spike_per_hour),
+    )
+
+
+def _gateway_variables(given: Settings, models: tuple[str, ...]) -> dict[str, str]:
+    small, large = (given.choice(f"{size}Model", ("", *models), "") for size in ("small", "large"))
+    if bool(small) != bool(large):
+        raise SetupError("routing needs both -c smallModel= and -c largeModel=")
+    variables = {
+        "CONTROL": given.matching("control", *_SHARE),
+        "PIN": given.text("pin"),
+        "MAX_TOOLS": given.matching("maxTools", *_COUNT),
+        "MAX_CONTEXT_TOKENS": given.matching("maxContextTokens", *_COUNT),
+        "SMALL_MODEL": small,
+        "LARGE_MODEL": large,
+        "PROFILES": _profiles(given.text("profiles")),
+    }
+    return {f"TOOLMASK_{name}": value for name, value in variables.items() if value}
+
+
+def _profiles(path: str) -> str:
+    if not path:
+        return ""
+    try:
+        own = parse_json(Path(path).read_bytes(), path)
+    except OSError as error:
+        raise invalid("profiles", path, str(error.strerror)) from error
+    ModelProfiles(own)  # A fault is named now, not at the function's start.
+    return compact_json(own)

@@ -1,19 +1,21 @@
-"""The callers' key, and the authorizer that checks it."""
+"""The stack's own key, the table of named ones, and the authorizer that checks them."""
 
 from aws_cdk import Aws, Duration, Fn
 from aws_cdk import aws_apigateway as apigateway
-from aws_cdk import aws_iam as iam
+from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
-from infra.functions import python_function
+from infra.config import Config
+from infra.functions import allow, python_function
+from infra.storage import private_table
 from infra.waivers import waive
 from layers.build import ROOT
 
 
 class Keys(Construct):
-    def __init__(self, scope: Construct, name: str) -> None:
+    def __init__(self, scope: Construct, name: str, *, config: Config) -> None:
         super().__init__(scope, name)
         self.secret = secretsmanager.Secret(
             self,
@@ -28,8 +30,11 @@ class Keys(Construct):
         # authorizer alone. Made from the stack's UUID, since it must be unique in the account.
         stack_uuid = Fn.select(2, Fn.split("/", Aws.STACK_ID))
         self.usage_identifier = "default" + Fn.join("", Fn.split("-", stack_uuid))
+        by_name = dynamodb.Attribute(name="name", type=dynamodb.AttributeType.STRING)
+        self.table = private_table(self, "Table", partition_key=by_name)
         function = python_function(
             self,
+            config.log_days,
             description="toolmask key check",
             code=lambda_.Code.from_asset(str(ROOT / "lambdas/authorizer"), exclude=["__pycache__"]),
             handler="authorizer.handler",
@@ -38,14 +43,12 @@ class Keys(Construct):
             timeout=Duration.seconds(10),
             environment={
                 "KEY_SECRET_ARN": self.secret.secret_arn,
+                "KEY_TABLE": self.table.table_name,
                 "USAGE_IDENTIFIER": self.usage_identifier,
             },
         )
-        function.add_to_role_policy(
-            iam.PolicyStatement(
-                actions=["secretsmanager:GetSecretValue"], resources=[self.secret.secret_arn]
-            )
-        )
+        allow(function, ["secretsmanager:GetSecretValue"], self.secret.secret_arn)
+        allow(function, ["dynamodb:GetItem"], self.table.table_arn)
         self.authorizer = apigateway.TokenAuthorizer(
             self, "Authorizer", handler=function, results_cache_ttl=Duration.minutes(1)
         )

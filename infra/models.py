@@ -1,11 +1,14 @@
-"""Permission to call the allowed Bedrock models, and no others."""
+"""The allowed Bedrock models: a tagged profile of each, and permission to call those alone."""
 
-from collections.abc import Sequence
+import re
 
 from aws_cdk import Aws, Stack
+from aws_cdk import aws_bedrock as bedrock
 from aws_cdk import aws_iam as iam
+from aws_cdk import aws_lambda as lambda_
 from constructs import Construct
 
+from infra.config import Config
 from infra.waivers import waive
 
 _ACTIONS = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
@@ -13,30 +16,57 @@ _PROFILE_PREFIXES = ("apac", "au", "ca", "eu", "global", "in", "jp", "us")
 
 
 class ModelAccess(Construct):
-    def __init__(self, scope: Construct, name: str, *, models: Sequence[str]) -> None:
+    def __init__(self, scope: Construct, name: str, *, config: Config) -> None:
         super().__init__(scope, name)
-        region = Stack.of(self).region
-        ours = f"arn:aws:bedrock:{region}:{Aws.ACCOUNT_ID}"
-        self.policy = iam.Policy(self, "Policy")
-        self._allow([f"{ours}:project/default"])  # Converse asks for this as well as the model.
-        for model in models:
-            prefix, _, base = model.partition(".")
-            if prefix not in _PROFILE_PREFIXES:
-                self._allow([f"arn:aws:bedrock:{region}::foundation-model/{model}"])
-                continue
-            profile = f"{ours}:inference-profile/{model}"
-            self._allow([profile])
-            destinations = [f"arn:aws:bedrock:*::foundation-model/{base}"]
-            if prefix == "global":
-                destinations.append(f"arn:aws:bedrock:::foundation-model/{base}")
-            self._allow(destinations, {"StringEquals": {"bedrock:InferenceProfileArn": profile}})
-            waive(
-                self.policy,
-                f"IAM5[Resource::{destinations[0]}]",
-                "AWS chooses a profile's regions; a condition admits calls through it alone.",
-            )
+        self._config, self._ours = config, f"arn:aws:bedrock:{config.region}:{Aws.ACCOUNT_ID}"
+        self._policy = iam.Policy(self, "Policy")
+        self._aliases: dict[str, str] = {}
+        self._allow([f"{self._ours}:project/default"])  # Converse asks for this as well.
+        for model in config.models:
+            self._add(model)
+
+    def connect(self, function: lambda_.Function) -> None:
+        assert function.role is not None
+        self._policy.attach_to_role(function.role)
+        # Or a deploy could send calls to a new profile before the role may use it.
+        function.node.add_dependency(self._policy)
+        if self._aliases:
+            pairs = (f"{model}={arn}" for model, arn in self._aliases.items())
+            function.add_environment("TOOLMASK_ALIASES", ",".join(pairs))
+
+    def _add(self, model: str) -> None:
+        prefix, _, base = model.partition(".")
+        if prefix not in _PROFILE_PREFIXES:
+            source = f"arn:aws:bedrock:{self._config.region}::foundation-model/{model}"
+            self._allow([source, *self._tagged_profile(model, source)])
+            return
+        source = f"{self._ours}:inference-profile/{model}"
+        self._allow(profiles := [source, *self._tagged_profile(model, source)])
+        destinations = [f"arn:aws:bedrock:*::foundation-model/{base}"]
+        if prefix == "global":
+            destinations.append(f"arn:aws:bedrock:::foundation-model/{base}")
+        self._allow(destinations, {"StringEquals": {"bedrock:InferenceProfileArn": profiles}})
+        waive(
+            self._policy,
+            f"IAM5[Resource::{destinations[0]}]",
+            "AWS chooses a profile's regions; a condition admits calls through it alone.",
+        )
+
+    def _tagged_profile(self, model: str, source: str) -> list[str]:
+        """Tags on the function do not reach model spend; those on this profile do."""
+        if self._config.emulator:
+            return []
+        kind, name = bedrock.CfnApplicationInferenceProfile, re.sub(r"[^a-z0-9]+", "-", model)
+        profile = kind(
+            self,
+            name,
+            inference_profile_name=f"{Stack.of(self).stack_name}-{name}"[:64].rstrip("-"),
+            model_source=kind.InferenceProfileModelSourceProperty(copy_from=source),
+        )
+        self._aliases[model] = profile.attr_inference_profile_arn
+        return [self._aliases[model]]
 
     def _allow(self, resources: list[str], conditions: dict[str, object] | None = None) -> None:
-        self.policy.add_statements(
+        self._policy.add_statements(
             iam.PolicyStatement(actions=_ACTIONS, resources=resources, conditions=conditions)
         )

@@ -1,52 +1,65 @@
-"""Connects the constructs, grants access between them, and says how to call the result."""
+"""Connects the constructs, and says how to call the result."""
 
 import aws_cdk as cdk
-from aws_cdk import aws_iam as iam
 
+from infra.alarms import Alarms
+from infra.alerts import Alerts
 from infra.api import Api
 from infra.compute import Compute
 from infra.config import Config
+from infra.dashboard import Dashboard
 from infra.keys import Keys
 from infra.models import ModelAccess
+from infra.signals import Signals
+from infra.spending import Spending
 from infra.storage import Storage
 from layers.build import Target, build
+from toolmask.operations.stack import COST_TAG, stack_name
 
 
 class GatewayStack(cdk.Stack):
     def __init__(self, app: cdk.App, config: Config) -> None:
+        name = stack_name(config.stage)
         super().__init__(
             app,
-            f"toolmask-{config.stage}",
+            name,
             description="toolmask: a gateway that shows a model only the tools it needs",
             env=cdk.Environment(region=config.region),
         )
+        for tag, value in {COST_TAG: name, "toolmask-tier": config.tier.name}.items():
+            cdk.Tags.of(self).add(tag, value)
         # An emulator runs functions on its own interpreter, whatever the template says.
         target = (
             Target.this_machine() if config.emulator else Target.aws_lambda(config.architecture)
         )
-        storage = Storage(self, "Storage")
-        table = storage.sessions
-        compute = Compute(
-            self, "Gateway", config=config, bundle=build(target), table_name=table.table_name
-        )
-        function = compute.function
-        function.add_to_role_policy(
-            iam.PolicyStatement(
-                actions=["dynamodb:PutItem", "dynamodb:Query"], resources=[table.table_arn]
-            )
-        )
-        if config.artifact:
-            storage.share_artifact(config.artifact, function)
-        assert function.role is not None
-        ModelAccess(self, "Models", models=config.models).policy.attach_to_role(function.role)
-        keys = Keys(self, "Keys")
+        storage = Storage(self, "Storage", config=config)
+        compute = Compute(self, "Gateway", config=config, bundle=build(target))
+        storage.connect(compute.function)
+        ModelAccess(self, "Models", config=config).connect(compute.function)
+        keys = Keys(self, "Keys", config=config)
         api = Api(
-            self, "Api", config=config, function=function, timeout=compute.timeout, keys=keys
+            self,
+            "Api",
+            config=config,
+            function=compute.target(),
+            timeout=compute.timeout,
+            keys=keys,
         ).rest_api
+
+        alerts, signals = (
+            Alerts(self, "Alerts", config=config),
+            Signals(name, compute.function, api),
+        )
+        report = Spending(self, "Spending", config=config, compute=compute, alerts=alerts).report
+        alarms = Alarms(
+            self, "Alarms", config=config, signals=signals, cost_report=report, topic=alerts.topic
+        )
+        board = Dashboard(self, "Dashboards", config=config, signals=signals, alarms=alarms.all)
 
         url = (
             f"https://{api.rest_api_id}.execute-api.{self.region}.{self.url_suffix}/{config.stage}"
         )
+        console = f"https://console.aws.amazon.com/cloudwatch/home?region={self.region}"
         outputs = {
             "Url": url,
             "OpenAIBaseUrl": f"{url}/v1",
@@ -54,11 +67,20 @@ class GatewayStack(cdk.Stack):
                 f"aws secretsmanager get-secret-value --region {self.region} "
                 f"--secret-id {keys.secret.secret_arn} --query SecretString --output text"
             ),
+            "Dashboard": f"{console}#dashboards/dashboard/{board.name}",
             "AllowedModels": ",".join(config.models),
-            "Policy": config.policy,
-            "ApiId": api.rest_api_id,
+            "Captures": storage.captures_url,
+            "AlertTopic": alerts.topic.topic_arn,
             "ArtifactBucket": storage.artifacts.bucket_name,
-            "SessionTable": table.table_name,
+            "SessionTable": storage.sessions.table_name,
+            # For the toolmask commands.
+            "ApiId": api.rest_api_id,
+            "DeployedArtifact": storage.artifact_url,
+            "KeySecret": keys.secret.secret_arn,
+            "KeyTable": keys.table.table_name,
+            "Policy": config.policy,
+            "Releases": storage.releases_url,
         }
-        for name, value in outputs.items():
-            cdk.CfnOutput(self, name, value=value)
+        for output, value in outputs.items():
+            if value:
+                cdk.CfnOutput(self, output, value=value)

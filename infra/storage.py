@@ -1,52 +1,96 @@
-"""The artifact bucket and the session table."""
+"""The buckets and the session table."""
 
-from aws_cdk import RemovalPolicy, Stack
+from typing import Any
+
+from aws_cdk import Duration, RemovalPolicy, Stack
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_s3 as s3
 from constructs import Construct
 
+from infra.config import Config
+from infra.functions import allow, role_policy
 from infra.waivers import waive
+
+_RELEASES, _STEPS = "releases", "steps"
 
 
 class Storage(Construct):
-    def __init__(self, scope: Construct, name: str) -> None:
+    def __init__(self, scope: Construct, name: str, *, config: Config) -> None:
         super().__init__(scope, name)
-        self.artifacts = s3.Bucket(
-            self,
-            "Artifacts",
-            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
-            encryption=s3.BucketEncryption.S3_MANAGED,
-            enforce_ssl=True,
-            versioned=True,
-            removal_policy=RemovalPolicy.RETAIN,
-        )
-        waive(self.artifacts, "S1", "It is private and versioned, and holds no requests.")
-        self.sessions = dynamodb.Table(
+        self._config = config
+        self.artifacts = self._bucket("Artifacts", versioned=True)
+        expiry = s3.LifecycleRule(expiration=Duration.days(config.capture_days))
+        self._captures = self._bucket("Captures", lifecycle_rules=[expiry])
+        self.releases_url = self.artifacts.s3_url_for_object(_RELEASES)
+        self.captures_url = self._captures.s3_url_for_object(_STEPS)
+        self.artifact_url = config.artifact and self.artifacts.s3_url_for_object(config.artifact)
+        self.sessions = private_table(
             self,
             "Sessions",
             partition_key=dynamodb.Attribute(name="id", type=dynamodb.AttributeType.STRING),
             sort_key=dynamodb.Attribute(name="step", type=dynamodb.AttributeType.NUMBER),
-            billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
             time_to_live_attribute="expires_at",
-            point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
-                point_in_time_recovery_enabled=True
-            ),
-            removal_policy=RemovalPolicy.DESTROY,  # Every item expires within a day anyway.
         )
 
-    def share_artifact(self, folder: str, function: lambda_.Function) -> None:
-        """Has the function load the artifact in this folder of the bucket."""
-        function.add_environment("TOOLMASK_ARTIFACT", self.artifacts.s3_url_for_object(folder))
-        files = self.artifacts.arn_for_objects(f"{folder}/*")
-        function.add_to_role_policy(
-            iam.PolicyStatement(actions=["s3:GetObject"], resources=[files])
+    def connect(self, function: lambda_.Function) -> None:
+        """Tells the gateway's function where each thing is, and lets it do just what it does."""
+        function.add_environment("TOOLMASK_TABLE", self.sessions.table_name)
+        allow(function, ["dynamodb:PutItem", "dynamodb:Query"], self.sessions.table_arn)
+        function.add_environment("TOOLMASK_RELEASES", self.releases_url)
+        self._allow_in_folder(function, "s3:GetObject", self.artifacts, _RELEASES)
+        # Without this, S3 answers 403 for a pointer that is merely not there yet.
+        allow(function, ["s3:ListBucket"], self.artifacts.bucket_arn)
+        if self.artifact_url:
+            function.add_environment("TOOLMASK_ARTIFACT", self.artifact_url)
+            self._allow_in_folder(function, "s3:GetObject", self.artifacts, self._config.artifact)
+        if self._config.capture:
+            function.add_environment("TOOLMASK_CAPTURE", self.captures_url)
+            self._allow_in_folder(function, "s3:PutObject", self._captures, _STEPS)
+
+    def _bucket(self, name: str, **settings: Any) -> s3.Bucket:
+        bucket = s3.Bucket(
+            self,
+            name,
+            block_public_access=s3.BlockPublicAccess.BLOCK_ALL,
+            encryption=s3.BucketEncryption.S3_MANAGED,
+            enforce_ssl=True,
+            removal_policy=RemovalPolicy.RETAIN,
+            **settings,
         )
-        bucket = Stack.of(self).resolve(self.artifacts.bucket_arn)["Fn::GetAtt"][0]
-        assert function.role is not None
+        waive(bucket, "S1", "It is private; CloudTrail data events can audit it where needed.")
+        return bucket
+
+    def _allow_in_folder(
+        self, function: lambda_.Function, action: str, bucket: s3.Bucket, folder: str
+    ) -> None:
+        allow(function, [action], bucket.arn_for_objects(f"{folder}/*"))
+        name = Stack.of(self).resolve(bucket.bucket_arn)["Fn::GetAtt"][0]
         waive(
-            function.role.node.find_child("DefaultPolicy"),
-            f"IAM5[Resource::<{bucket}.Arn>/{folder}/*]",
-            "The files of one artifact, whose names are their checksums.",
+            role_policy(function),
+            f"IAM5[Resource::<{name}.Arn>/{folder}/*]",
+            "The objects of one folder, whose names are not known in advance.",
         )
+
+
+def private_table(scope: Construct, name: str, **settings: Any) -> dynamodb.Table:
+    tls_only = iam.PolicyStatement(
+        effect=iam.Effect.DENY,
+        principals=[iam.AnyPrincipal()],
+        actions=["dynamodb:*"],
+        resources=["*"],
+        conditions={"Bool": {"aws:SecureTransport": "false"}},
+    )
+    return dynamodb.Table(
+        scope,
+        name,
+        billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+        encryption=dynamodb.TableEncryption.AWS_MANAGED,
+        point_in_time_recovery_specification=dynamodb.PointInTimeRecoverySpecification(
+            point_in_time_recovery_enabled=True
+        ),
+        resource_policy=iam.PolicyDocument(statements=[tls_only]),
+        removal_policy=RemovalPolicy.DESTROY,  # Sessions and keys mean nothing without the API.
+        **settings,
+    )

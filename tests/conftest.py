@@ -15,6 +15,7 @@ from tests.support.environment import isolate, pointed_at
 isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 
 from tests.support.agents import ConverseAgent, OpenAIAgent  # noqa: E402
+from tests.support.assembly import FORMS, synth  # noqa: E402
 from tests.support.emulator import run_ministack  # noqa: E402
 from tests.support.gateway import Clock, running  # noqa: E402
 from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
@@ -104,6 +105,12 @@ def ministack(bedrock_server, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ministack")
     with run_ministack(folder, sys.executable, bedrock_server.url) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def forms(tmp_path_factory):
+    """The assembly of each form of the stack, synthesized once."""
+    return cache(lambda name: synth(tmp_path_factory.mktemp(name), *FORMS[name]))
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import pytest
 
 from layers.build import LAMBDA_PYTHON, MAX_MIB, Bundle
 from tests.support.agents import ConverseAgent, OpenAIAgent, until_seen
-from tests.support.emulator import synth
+from tests.support.assembly import synth
 from tests.support.gateway import Clients
 from tests.support.processes import ROOT, free_port, run, server_process
 from tests.support.samples import REFUND, REFUND_PLAN, TOOLS, UNRELATED
@@ -54,7 +54,11 @@ def lambda_environment(assembly, bundle, tmp_path):
     python = tmp_path / "python3"
     python.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, qemu))} "$@"\n')
     python.chmod(0o755)
-    return assembly.gateway["Properties"]["Environment"]["Variables"] | {
+    variables = assembly.gateway["Properties"]["Environment"]["Variables"]
+    return variables | {
+        "AWS_XRAY_DAEMON_ADDRESS": "127.0.0.1:1",
+        "TOOLMASK_ALIASES": None,
+        "TOOLMASK_RELEASES": None,
         "HOME": tmp_path,
         "LAMBDA_TASK_ROOT": bundle.function,
         "PATH": f"{tmp_path}:/usr/bin:/bin",

@@ -6,7 +6,7 @@ STAGE = "arn:aws:execute-api:us-east-1:000000000000:abc/prod"
 
 
 def authorize(monkeypatch, token, key="right"):
-    monkeypatch.setattr(authorizer, "_key", lambda minute: key)
+    monkeypatch.setattr(authorizer, "_own_key", lambda minute: key)
     monkeypatch.setenv("USAGE_IDENTIFIER", "meter")
     event = {"authorizationToken": token, "methodArn": f"{STAGE}/POST/v1/select"}
     return authorizer.handler(event, None)

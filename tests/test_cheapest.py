@@ -152,7 +152,7 @@ def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
     serve, bedrock, records, monkeypatch
 ):
     draws = iter([0.04, 0.9, 0.06, 0.01])
-    monkeypatch.setattr("toolmask.gateway.gateway.random.random", lambda: next(draws))
+    monkeypatch.setattr("random.random", lambda: next(draws))
     monkeypatch.delenv("TOOLMASK_CONTROL")
     for first in (UNRELATED, "search_orders"):
         bedrock.script = [first]

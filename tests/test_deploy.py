@@ -1,23 +1,30 @@
 """The real CDK CLI deploys to ministack, and real clients call the result."""
 
+import itertools
 import json
 import shlex
+import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import boto3
 import httpx2
 import openai
 import pytest
 
+from lambdas.authorizer import authorizer
 from tests.support.agents import RESULT, ConverseAgent, OpenAIAgent
 from tests.support.emulator import cdk, upload
 from tests.support.environment import pointed_at
 from tests.support.gateway import Clients, bearer
+from tests.support.logs import PLANS
+from tests.support.processes import toolmask
 from tests.support.samples import MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
 from tests.support.turns import CLOSING_TEXT
-from toolmask import Selector
+from toolmask.selection.artifact import read_artifact
+from toolmask.stores.releases import Releases
+from toolmask.stores.s3 import S3
 
 
 @dataclass
@@ -27,6 +34,15 @@ class Deployment:
     outputs: dict
     template: str
     deploy_again: Callable
+    env: dict
+
+    def toolmask(self, *arguments, check=True):
+        return toolmask(*arguments, env=self.env | {"TOOLMASK_KEY": self.key}, check=check)
+
+    def health(self):
+        return httpx2.get(
+            f"{self.clients.url}/health", headers=bearer(self.key), timeout=120
+        ).json()
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +53,16 @@ def deployed(ministack, tmp_path_factory):
 
     def deploy(*context):
         cdk(
-            *("deploy", "-c", "emulator=true", "-c", "policy=every-step", *context),
+            *(
+                "deploy",
+                "-c",
+                "emulator=true",
+                "-c",
+                "policy=every-step",
+                "-c",
+                "capture=true",
+                *context,
+            ),
             *("--require-approval", "never", "-o", folder / "out", "-O", folder / "outputs.json"),
             env=env,
         )
@@ -55,6 +80,7 @@ def deployed(ministack, tmp_path_factory):
         outputs,
         (folder / "out/toolmask-prod.template.json").read_text(),
         deploy,
+        env,
     )
 
 
@@ -133,11 +159,96 @@ def test_the_outputs_give_the_url_but_not_the_key(deployed):
     assert deployed.key not in deployed.template + str(deployed.outputs)
 
 
-# Last, because it changes the deployment.
-def test_a_trained_artifact_is_served_from_the_bucket(deployed, ministack, artifacts):
-    folder = artifacts("fused")
-    upload(ministack, deployed.outputs["ArtifactBucket"], "shop", folder)
+def test_doctor_finds_that_the_plain_handler_cannot_stream(deployed, bedrock):
+    bedrock.script = ["get_weather"]
+    result = deployed.toolmask("doctor", deployed.clients.url, check=False)
+    assert [line.split()[0] for line in result.stdout.splitlines() if ": " in line][:6] == [
+        *["ok"] * 4,
+        *["FAILED"] * 2,
+    ]
+    assert "-c streaming=true" in result.stdout
+
+
+def test_a_named_key_is_metered_by_a_plan_of_its_own(deployed, ministack, monkeypatch):
+    """The emulator ignores the authorizer's usage key, so this follows it by hand."""
+    create = "keys", "create", "metered", "--rate", "2.5", "--quota", "70", "--period", "day"
+    key = deployed.toolmask(*create).stdout.strip()
+    assert "already a key" in deployed.toolmask(*create, check=False).stderr
+    assert "metered  2.5 a second, 70 a day" in deployed.toolmask("keys", "list").stdout
+    monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
+    monkeypatch.setenv("KEY_TABLE", deployed.outputs["KeyTable"])
+    authorizer._client.cache_clear()
+    event = {"authorizationToken": f"Bearer {key}", "methodArn": "a/b/c"}
+    meter, api = authorizer.handler(event, None)["usageIdentifierKey"], boto3.client("apigateway")
+    with pytest.raises(PermissionError):
+        authorizer.handler(event | {"authorizationToken": f"Bearer {key}x"}, None)
+
+    def plans():
+        return [p for p in api.get_usage_plans()["items"] if p["name"] == "toolmask-prod-metered"]
+
+    (plan,) = plans()
+    (attached,) = api.get_usage_plan_keys(usagePlanId=plan["id"])["items"]
+    assert api.get_api_key(apiKey=attached["id"], includeValue=True)["value"] == meter
+    assert (plan["throttle"]["rateLimit"], plan["quota"]) == (2.5, {"limit": 70, "period": "DAY"})
+    assert plan["apiStages"] == [{"apiId": deployed.outputs["ApiId"], "stage": "prod"}]
+    stored = boto3.client("dynamodb").scan(TableName=deployed.outputs["KeyTable"])
+    assert key.rpartition(".")[2] not in str(stored) + meter
+    deployed.toolmask("keys", "revoke", "metered")
+    assert plans() == []
+
+
+# Last, because it changes the deployment. Each wait is the function's own, of up to 30 seconds.
+def test_the_learning_loop_and_its_way_back(
+    deployed, bedrock, ministack, artifacts, tmp_path, monkeypatch
+):
+    for name, value in pointed_at(ministack).items():
+        monkeypatch.setenv(name, value)
+    key = deployed.toolmask("keys", "create", "shop").stdout.strip()
+    requests = itertools.cycle(PLANS.items())
+
+    def converse(key=deployed.key):
+        request, plan = next(requests)
+        bedrock.script = list(plan)
+        agent = OpenAIAgent(deployed.clients, key=key)
+        assert agent.run(request.format(n=len(bedrock.requests))) == (plan, CLOSING_TEXT)
+        return agent.reason
+
+    def within_a_minute(**expected):
+        """No request fails meanwhile."""
+        for _ in range(30):
+            converse()
+            if expected.items() <= deployed.health().items():
+                return
+            time.sleep(2)
+        pytest.fail(f"{deployed.health()} is not {expected}")
+
+    deployed.toolmask("policy", "observe")
+    within_a_minute(policy="observe")
+    assert {converse(key) for _ in range(8)} <= {"observe", "unfamiliar request"}
+    deployed.toolmask("keys", "revoke", "shop")
+
+    captures, trained = deployed.outputs["Captures"], tmp_path / "trained"
+    deployed.toolmask("train", captures, "--out", trained)
+    assert "Input bill" in deployed.toolmask("eval", captures, "--artifact", trained).stdout
+    version = read_artifact(trained).version
+    assert f"{version} is live" in deployed.toolmask("publish", trained, "--check", captures).stdout
+    deployed.toolmask("policy", "cheapest")
+    within_a_minute(artifact=version, policy="cheapest")
+
+    corrupt = shutil.copytree(artifacts("fused"), tmp_path / "corrupt")
+    next(corrupt.rglob("*.npz")).write_bytes(b"corrupt")
+    assert "checksum" in deployed.toolmask("publish", corrupt, check=False).stderr
+    # As if it had been damaged after it was published.
+    releases, bad = Releases(deployed.outputs["Releases"], S3()), "0" * 12
+    releases.upload(corrupt, bad)
+    releases.change(lambda live: replace(live, versions=(*live.versions, bad)))
+    within_a_minute(status="stale artifact", artifact=version)
+    deployed.toolmask("rollback")
+
+    upload(ministack, deployed.outputs["ArtifactBucket"], "shop", artifacts("fused"))
     deployed.deploy_again("-c", "artifact=shop")
-    url, headers = f"{deployed.clients.url}/health", bearer(deployed.key)
-    health = httpx2.get(url, headers=headers, timeout=120).json()
-    assert health["artifact"] == Selector.load(folder).version != "untrained"
+    within_a_minute(status="ready", artifact=version, policy="cheapest")
+    deployed.toolmask("rollback")
+    within_a_minute(artifact=read_artifact(artifacts("fused")).version)
+    with pytest.raises(openai.AuthenticationError):
+        converse(key)

@@ -6,72 +6,30 @@ import sys
 from pathlib import Path
 
 import pytest
+from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
+from benchmarks.monthly_cost import monthly_cost, table_rows
 from infra.config import read_config
+from infra.tiers import TIERS
 from layers.build import Target, build
-from tests.support.emulator import synth
+from tests.support.assembly import FORMS, text
 from tests.support.processes import ROOT, run
 from toolmask import SetupError
+from toolmask.cli.serve import serve
 
-FORMS = {
-    "virginia": ["us-east-1"],
-    "tokyo": ["ap-northeast-1"],
-    "other-choices": [
-        "us-east-1",
-        "streaming=false",
-        "architecture=x86_64",
-        "artifact=shop/v1",
-        "models=global.anthropic.claude-sonnet-5-5,amazon.nova-lite-v1:0",
-    ],
-}
 # CDK makes each function depend on its role, which the function's reference to it implies too.
 REDUNDANT_DEPENDENCY = "W3005"
+EVERY_TIER = [f"{tier}-{city}" for tier in TIERS for city in ("virginia", "tokyo")]
 
 
-@pytest.fixture(scope="module")
-def forms(tmp_path_factory):
-    return {name: synth(tmp_path_factory.mktemp(name), *form) for name, form in FORMS.items()}
-
-
-def text(value):
-    """A template value with its references spelled as ${Name}."""
-    if isinstance(value, str):
-        return value
-    if "Fn::Join" in value:
-        return value["Fn::Join"][0].join(map(text, value["Fn::Join"][1]))
-    name = value.get("Ref") or value["Fn::GetAtt"][0]
-    return "${" + re.sub("[0-9A-F]{8}$", "", name) + "}"
-
-
-def grants(assembly):
-    """(role, action, resource, the inference profile that the call must go through)."""
-
-    def listed(value):
-        return value if isinstance(value, list) else [value]
-
-    found = set()
-    for policy in assembly.resources("IAM::Policy"):
-        (role,) = policy["Properties"]["Roles"]
-        for statement in policy["Properties"]["PolicyDocument"]["Statement"]:
-            condition = statement.get("Condition", {}).get("StringEquals", {})
-            through = text(condition.get("bedrock:InferenceProfileArn", ""))
-            found |= {
-                (text(role), action, text(resource), through)
-                for action in listed(statement["Action"])
-                for resource in listed(statement["Resource"])
-            }
-    return found
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_cfn_lint_passes(forms, name):
-    lint = [Path(sys.executable).parent / "cfn-lint", "--regions", FORMS[name][0]]
-    result = run(*lint, "--format", "json", "-t", forms[name].template_file, check=False)
+@pytest.mark.parametrize("region", ["us-east-1", "ap-northeast-1"])
+def test_cfn_lint_passes(forms, region):
+    templates = [forms(name).template_file for name in FORMS if FORMS[name][0] == region]
+    lint = [Path(sys.executable).parent / "cfn-lint", "--regions", region, "--format", "json"]
+    result = run(*lint, "-t", *templates, check=False)
     findings = [(f["Rule"]["Id"], f["Location"]["Path"][1][:-8]) for f in json.loads(result.stdout)]
-    assert sorted(findings) == [
-        (REDUNDANT_DEPENDENCY, "GatewayFunction"),
-        (REDUNDANT_DEPENDENCY, "KeysFunction"),
-    ]
+    functions = ("GatewayFunction", "KeysFunction", "SpendingFunction")
+    assert sorted(findings) == sorted((REDUNDANT_DEPENDENCY, f) for f in functions * len(templates))
 
 
 def test_cdk_nag_runs_and_every_waiver_is_needed(tmp_path):
@@ -87,92 +45,222 @@ def test_cdk_nag_runs_and_every_waiver_is_needed(tmp_path):
     assert "IAM5" in found
 
 
-@pytest.mark.parametrize(
-    ("name", "region", "prefix"),
-    [("virginia", "us-east-1", "us"), ("tokyo", "ap-northeast-1", "jp")],
-)
-def test_the_roles_may_do_this_and_no_more(forms, name, region, prefix):
-    model = "anthropic.claude-haiku-5-5"
+@pytest.mark.parametrize("name", EVERY_TIER)
+def test_the_roles_may_do_this_and_no_more(forms, name):
+    region, model = FORMS[name][0], "anthropic.claude-haiku-5-5"
+    prefix = "us" if region == "us-east-1" else "jp"
     ours = f"arn:aws:bedrock:{region}:${{AWS::AccountId}}"
-    profile = f"{ours}:inference-profile/{prefix}.{model}"
-    gateway, keys = "${GatewayRole}", "${KeysRole}"
+    profiles = (
+        f"{ours}:inference-profile/{prefix}.{model}",
+        f"${{Models{prefix}anthropicclaudehaiku55}}",
+    )
+    gateway, keys, report = "${GatewayRole}", "${KeysRole}", "${SpendingRole}"
     invoked = [
-        (profile, ""),
-        (f"{ours}:project/default", ""),
-        (f"arn:aws:bedrock:*::foundation-model/{model}", profile),
+        *((profile, ()) for profile in profiles),
+        (f"{ours}:project/default", ()),
+        (f"arn:aws:bedrock:*::foundation-model/{model}", profiles),
     ]
-    assert grants(forms[name]) == {
+    plain = [
+        (gateway, "dynamodb:PutItem dynamodb:Query", "${StorageSessions}"),
+        (gateway, "s3:GetObject", "${StorageArtifacts}/releases/*"),
+        (gateway, "s3:ListBucket", "${StorageArtifacts}"),
+        (gateway, "s3:PutObject" * ("capture=true" in FORMS[name]), "${StorageCaptures}/steps/*"),
+        (gateway, "xray:PutTraceSegments xray:PutTelemetryRecords", "*"),
+        (keys, "secretsmanager:GetSecretValue", "${KeysSecret}"),
+        (keys, "dynamodb:GetItem", "${KeysTable}"),
+        (report, "ce:GetCostAndUsage", "*"),
+        (report, "sns:Publish", "${AlertsTopic}"),
+        (report, "kms:Decrypt kms:GenerateDataKey*", "${AlertsKey}"),
+        *(
+            (role, "logs:CreateLogStream logs:PutLogEvents", role.replace("Role", "Logs"))
+            for role in (gateway, keys, report)
+        ),
+    ]
+    assert forms(name).grants() == {
         *((gateway, "bedrock:InvokeModel", *what) for what in invoked),
         *((gateway, "bedrock:InvokeModelWithResponseStream", *what) for what in invoked),
-        (gateway, "dynamodb:PutItem", "${StorageSessions}", ""),
-        (gateway, "dynamodb:Query", "${StorageSessions}", ""),
-        (gateway, "logs:CreateLogStream", "${GatewayLogs}", ""),
-        (gateway, "logs:PutLogEvents", "${GatewayLogs}", ""),
-        (keys, "secretsmanager:GetSecretValue", "${KeysSecret}", ""),
-        (keys, "logs:CreateLogStream", "${KeysLogs}", ""),
-        (keys, "logs:PutLogEvents", "${KeysLogs}", ""),
+        *((role, action, on, ()) for role, actions, on in plain for action in actions.split()),
     }
-    for role in forms[name].resources("IAM::Role"):
-        assert set(role["Properties"]) == {"AssumeRolePolicyDocument"}
-    variables = forms[name].gateway["Properties"]["Environment"]["Variables"]
+    for role in forms(name).resources("IAM::Role"):
+        assert set(role["Properties"]) == {"AssumeRolePolicyDocument", "Tags"}
+    variables = forms(name).variables(forms(name).gateway)
     assert variables["TOOLMASK_MODELS"] == f"{prefix}.{model}"
+    assert variables["TOOLMASK_ALIASES"] == f"{prefix}.{model}={profiles[1]}"
+    assert ("TOOLMASK_CAPTURE" in variables) == ("capture=true" in FORMS[name])
+
+
+@pytest.mark.parametrize("name", EVERY_TIER)
+def test_each_tier_is_its_data(forms, name):
+    form, tier = forms(name), TIERS[name.partition("-")[0]]
+    function, (fewest, most) = form.gateway["Properties"], tier.warm_instances
+    assert (function["MemorySize"], function["Architectures"]) == (tier.memory_mib, ["arm64"])
+    assert function.get("ReservedConcurrentExecutions") == tier.concurrency
+    warm = [a["ProvisionedConcurrencyConfig"] for a in form.all_properties("Lambda::Alias")]
+    assert warm == [{"ProvisionedConcurrentExecutions": fewest}] * bool(fewest)
+    assert ("Alias" in json.dumps(form.properties("ApiGateway::Method")["Integration"])) == bool(
+        fewest
+    )
+    scaled = form.all_properties("ApplicationAutoScaling::ScalableTarget")
+    assert [target["MaxCapacity"] for target in scaled] == [most] * (most > fewest)
+    (throttle,) = form.properties("ApiGateway::Stage")["MethodSettings"]
+    assert throttle["ThrottlingRateLimit"] == tier.requests_per_second
+    days = {group["RetentionInDays"] for group in form.all_properties("Logs::LogGroup")}
+    assert days == {7 if "stage=dev" in FORMS[name] else 30}
+    budget = form.properties("Budgets::Budget")
+    assert budget["Budget"]["BudgetLimit"]["Amount"] == tier.monthly_budget_usd
+    alerts = [entry["Notification"] for entry in budget["NotificationsWithSubscribers"]]
+    assert [(alert["NotificationType"], alert["Threshold"]) for alert in alerts] == [
+        *[("ACTUAL", 80), ("ACTUAL", 100), ("ACTUAL", 120)],
+        ("FORECASTED", 100),
+    ]
+
+
+def test_two_stages_share_no_name(forms):
+    def names(form):
+        own = re.findall(
+            r'"(\w*Name)": "([^"]*)"', json.dumps([*form.template["Resources"].values()])
+        )
+        kinds = "Alarm|Dashboard|InferenceProfile|Subscription|Monitor|Budget|Table|Bucket|Topic"
+        named = {
+            name for kind, name in own if re.fullmatch(f"({kinds}|Function|LogGroup)Name", kind)
+        }
+        return named | {query["Name"] for query in form.all_properties("Logs::QueryDefinition")}
+
+    prod, dev = names(forms("small-virginia")), names(forms("medium-virginia"))
+    assert (len(prod) > 10, prod & dev) == (True, set())
+
+
+def test_whatever_can_be_tagged_is_and_the_budget_follows_the_tag(forms):
+    form, tag = forms("medium-virginia"), {"Key": "toolmask-stack", "Value": "toolmask-dev"}
+    for resource in form.template["Resources"].values():
+        schema = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", resource["Type"]).schema
+        for field in {"Tags", "ResourceTags"} & {*schema["properties"]}:
+            assert tag in resource["Properties"].get(field, []), resource["Type"]
+    filters = form.properties("Budgets::Budget")["Budget"]["CostFilters"]
+    assert filters == {"TagKeyValue": ["user:toolmask-stack$toolmask-dev"]}
+
+
+def test_stores_and_the_topic_are_encrypted_and_refuse_plain_http(forms):
+    form = forms("small-virginia")
+    tables = form.all_properties("DynamoDB::Table")
+    for table in tables:
+        assert table["SSESpecification"]["SSEEnabled"]
+        assert table["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"]
+    assert all("BucketEncryption" in bucket for bucket in form.all_properties("S3::Bucket"))
+    assert text(form.properties("SNS::Topic")["KmsMasterKeyId"]) == "${AlertsKey}"
+    policies = [table["ResourcePolicy"] for table in tables]
+    policies += [*form.all_properties("S3::BucketPolicy"), form.properties("SNS::TopicPolicy")]
+    denials = [
+        s for p in policies for s in p["PolicyDocument"]["Statement"] if s["Effect"] == "Deny"
+    ]
+    assert [s["Condition"] for s in denials] == [{"Bool": {"aws:SecureTransport": "false"}}] * 5
+
+
+def test_alarms_and_the_budget_can_reach_the_topic_and_its_subscriber(forms):
+    form = forms("medium-virginia")
+    alarms = form.all_properties("CloudWatch::Alarm")
+    assert {alarm["AlarmName"].removeprefix("toolmask-dev-") for alarm in alarms} == {
+        *("selection-p95", "duration-p95", "errors", "throttles", "recall"),
+        *("negative-savings", "token-spike", "artifact", "cost-report"),
+    }
+    assert {text(a) for alarm in alarms for a in alarm["AlarmActions"]} == {"${AlertsTopic}"}
+    services = [f"{name}.amazonaws.com" for name in ("budgets", "cloudwatch", "costalerts")]
+    key, topic = form.properties("KMS::Key"), form.properties("SNS::TopicPolicy")
+    for policy in (key["KeyPolicy"], topic["PolicyDocument"]):
+        (allowed,) = [s for s in policy["Statement"] if s["Principal"] == {"Service": services}]
+        assert "aws:SourceAccount" in allowed["Condition"]["StringEquals"]
+    assert form.properties("SNS::Subscription")["Endpoint"] == "Ops@example.com"
+
+
+def test_anomaly_detection_is_opt_in_and_can_use_the_accounts_monitor(forms):
+    found = [
+        [len(forms(name).resources(f"CE::Anomaly{kind}")) for kind in ("Monitor", "Subscription")]
+        for name in ("small-virginia", "medium-virginia", "other-choices")
+    ]
+    assert found == [[0, 0], [1, 1], [0, 1]]
+
+
+def test_the_gateways_options_reach_the_function(forms, tmp_path):
+    variables = forms("other-choices").variables(forms("other-choices").gateway)
+    assert (variables["TOOLMASK_PIN"], variables["TOOLMASK_CONTROL"]) == ("askUser,think*", "0.1")
+    (path := tmp_path / "profiles.json").write_text('{\n "haiku": {"input_price": 2}}')
+    inline = read_config({"profiles": path}, "us-east-1").gateway_variables["TOOLMASK_PROFILES"]
+    assert (
+        serve.make_context("serve", ["--profiles", inline])
+        .params["profiles"]
+        .of("haiku")
+        .input_price
+        == 2
+    )
 
 
 def test_global_profiles_and_plain_models_get_their_own_resources(forms):
-    assert {resource for _, _, resource, _ in grants(forms["other-choices"])} >= {
+    assert {resource for _, _, resource, _ in forms("other-choices").grants()} >= {
         "arn:aws:bedrock:::foundation-model/anthropic.claude-sonnet-5-5",
         "arn:aws:bedrock:us-east-1::foundation-model/amazon.nova-lite-v1:0",
     }
 
 
-def test_the_function_may_read_its_own_artifact_alone(forms):
-    assert [grant for grant in grants(forms["other-choices"]) if grant[1].startswith("s3:")] == [
-        ("${GatewayRole}", "s3:GetObject", "${StorageArtifacts}/shop/v1/*", "")
-    ]
+def test_the_function_may_read_the_deployed_artifact(forms):
+    grant = ("${GatewayRole}", "s3:GetObject", "${StorageArtifacts}/shop/v1/*", ())
+    assert grant in forms("other-choices").grants()
 
 
 def test_the_api_is_regional_and_every_method_is_keyed_and_metered(forms):
-    api = forms["virginia"].properties("ApiGateway::RestApi")
+    api = forms("small-virginia").properties("ApiGateway::RestApi")
     assert api["EndpointConfiguration"] == {"Types": ["REGIONAL"]}
     assert api["ApiKeySourceType"] == "AUTHORIZER"
-    method = forms["virginia"].properties("ApiGateway::Method")
+    method = forms("small-virginia").properties("ApiGateway::Method")
     assert (method["AuthorizationType"], method["ApiKeyRequired"]) == ("CUSTOM", True)
     identifiers = [
         function["Properties"]["Environment"]["Variables"].get("USAGE_IDENTIFIER")
-        for function in forms["virginia"].resources("Lambda::Function")
+        for function in forms("small-virginia").resources("Lambda::Function")
     ]
-    assert forms["virginia"].properties("ApiGateway::ApiKey")["Value"] in identifiers
+    assert forms("small-virginia").properties("ApiGateway::ApiKey")["Value"] in identifiers
 
 
 def test_the_default_is_arm64_behind_the_web_adapter_with_the_cheapest_policy(forms):
-    function = forms["tokyo"].gateway["Properties"]
+    function = forms("small-tokyo").gateway["Properties"]
     assert (function["Architectures"], function["Handler"]) == (["arm64"], "run.sh")
     assert re.fullmatch(r"arn:aws:lambda:ap-northeast-1:.*LayerArm64:\d+", function["Layers"][1])
     assert function["Environment"]["Variables"]["TOOLMASK_POLICY"] == "cheapest"
-    integration = forms["tokyo"].properties("ApiGateway::Method")["Integration"]
+    integration = forms("small-tokyo").properties("ApiGateway::Method")["Integration"]
     assert integration["ResponseTransferMode"] == "STREAM"
     assert "response-streaming-invocations" in json.dumps(integration["Uri"])
 
 
 def test_without_streaming_the_plain_handler_needs_no_adapter(forms):
-    function = forms["other-choices"].gateway["Properties"]
+    function = forms("other-choices").gateway["Properties"]
     assert (function["Handler"], len(function["Layers"])) == ("handler.handler", 1)
     assert "AWS_LAMBDA_EXEC_WRAPPER" not in function["Environment"]["Variables"]
 
 
-@pytest.mark.parametrize(("name", "machine"), [("tokyo", "aarch64"), ("other-choices", "x86_64")])
+@pytest.mark.parametrize(
+    ("name", "machine"), [("small-tokyo", "aarch64"), ("other-choices", "x86_64")]
+)
 def test_the_layer_is_built_for_the_function(forms, name, machine):
-    (layer,) = forms[name].resources("Lambda::LayerVersion")
-    version = forms[name].gateway["Properties"]["Runtime"].removeprefix("python").replace(".", "")
-    assert list(forms[name].asset(layer).rglob(f"_multiarray_umath.cpython-{version}-{machine}*"))
+    (layer,) = forms(name).resources("Lambda::LayerVersion")
+    version = forms(name).gateway["Properties"]["Runtime"].removeprefix("python").replace(".", "")
+    assert list(forms(name).asset(layer).rglob(f"_multiarray_umath.cpython-{version}-{machine}*"))
 
 
-def test_sessions_expire_and_the_bucket_is_private_and_kept(forms):
-    ttl = forms["virginia"].properties("DynamoDB::Table")["TimeToLiveSpecification"]
+def test_sessions_and_captures_expire_and_the_buckets_are_private_and_kept(forms):
+    form = forms("small-virginia")
+    ttl = form.all_properties("DynamoDB::Table")[0]["TimeToLiveSpecification"]
     assert ttl == {"AttributeName": "expires_at", "Enabled": True}
-    (bucket,) = forms["virginia"].resources("S3::Bucket")
-    assert bucket["DeletionPolicy"] == "Retain"
-    assert list(bucket["Properties"]["PublicAccessBlockConfiguration"].values()) == [True] * 4
+    artifacts, captures = form.resources("S3::Bucket")
+    for bucket in (artifacts, captures):
+        assert bucket["DeletionPolicy"] == "Retain"
+        assert list(bucket["Properties"]["PublicAccessBlockConfiguration"].values()) == [True] * 4
+    assert "LifecycleConfiguration" not in artifacts["Properties"]
+    assert captures["Properties"]["LifecycleConfiguration"]["Rules"][0]["ExpirationInDays"] == 30
+
+
+def test_the_docs_monthly_costs_are_those_of_the_templates(forms):
+    page = (ROOT / "docs/deployment.md").read_text()
+    costs = [monthly_cost(forms(f"{name}-virginia").template, tier) for name, tier in TIERS.items()]
+    for row in table_rows(costs):
+        assert f"| {' | '.join(row)} |" in page
 
 
 def test_the_build_fails_over_the_size_limit():
@@ -183,7 +271,12 @@ def test_the_build_fails_over_the_size_limit():
 @pytest.mark.parametrize(
     ("context", "region", "message"),
     [
-        ({"tier": "smal"}, "us-east-1", "choose from small"),
+        ({"tier": "smal"}, "us-east-1", "choose from small, medium, large"),
+        ({"teir": "large"}, "us-east-1", "-c teir is no setting; choose from .*tier"),
+        ({"capture-days": "3"}, "us-east-1", "choose from .*captureDays"),
+        ({"email": "ops"}, "us-east-1", "give email addresses"),
+        ({"tier": "large", "concurrency": "5"}, "us-east-1", "keeps up to 20 warm"),
+        ({"smallModel": "other.model"}, "us-east-1", "choose from .*haiku"),
         ({"policy": "always"}, "us-east-1", "choose from cheapest, every-step, observe"),
         ({"streaming": "no"}, "us-east-1", "choose from true, false"),
         ({"models": "*"}, "us-east-1", "give ids such as"),
@@ -193,4 +286,4 @@ def test_the_build_fails_over_the_size_limit():
 )
 def test_a_wrong_setting_is_named(context, region, message):
     with pytest.raises(SetupError, match=message):
-        read_config(context.get, region)
+        read_config(context, region)

@@ -1,6 +1,7 @@
 """Encodings, caps, routing, profiles and the list of models."""
 
 import json
+from urllib.parse import unquote
 
 import openai
 import pytest
@@ -148,3 +149,11 @@ def test_the_list_of_models(serve, openai_server):
 def test_invoke_is_refused_with_a_pointer_to_converse(serve, method):
     with pytest.raises(ClientError, match=r"ValidationException.*use Converse"):
         getattr(serve().boto3(), method)(modelId=MODEL, body=b"{}")
+
+
+def test_an_alias_is_what_the_upstream_is_given(serve, upstream, agent):
+    model, option = upstream
+    target = "arn:aws:bedrock:us-east-1:000000000000:application-inference-profile/claude"
+    (agent := agent(serve(*option, "--aliases", f"{MODEL}={target}"))).ask()
+    assert target in unquote(model.last.path) + model.last.body.get("model", "")
+    assert agent.headers["x-toolmask-model"] == MODEL

@@ -1,11 +1,10 @@
 """The stores, what the gateway writes to them, and thin clients."""
 
-import uuid
 from dataclasses import replace
 
-import boto3
 import pytest
 
+from tests.support.emulator import create_table
 from tests.support.gateway import bearer
 from tests.support.samples import MODEL, REFUND, TOOLS, exchange, user
 from tests.support.turns import CLOSING_TEXT
@@ -19,13 +18,7 @@ STEP = Step(position=1, turn="t", calls=("b",), shown=("a", "b"), artifact="untr
 @pytest.fixture
 def table(ministack, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
-    keys = [("id", "HASH", "S"), ("step", "RANGE", "N")]
-    return boto3.resource("dynamodb", endpoint_url=ministack).create_table(
-        TableName=uuid.uuid4().hex,
-        KeySchema=[{"AttributeName": name, "KeyType": role} for name, role, _ in keys],
-        AttributeDefinitions=[{"AttributeName": name, "AttributeType": t} for name, _, t in keys],
-        BillingMode="PAY_PER_REQUEST",
-    )
+    return create_table(ministack, ("id", "S"), ("step", "N"))
 
 
 @pytest.fixture(params=["memory", "dynamodb"])
@@ -48,6 +41,7 @@ def test_a_step_is_written_once_until_it_expires(store, clock):
 
 def test_every_field_comes_back(store):
     step = replace(STEP, sent_at=9, model="m", reason="r", wanted=("c",), stale_thinking=True)
+    step = replace(step, policy="p", masked=True)
     store.add("key", STEP)
     store.add("key", replace(step, position=2))
     assert store.steps("key", limit=1) == [replace(step, position=2)]

@@ -115,6 +115,14 @@ class Selector:
         artifact = read_artifact(Path(path))
         return cls(artifact=artifact, encoder_dir=encoder_dir, recommender=recommender)
 
+    def check(self) -> None:
+        """Raises SetupError unless it can rank. Checksums show only that the files are whole."""
+        if self.artifact.method == "less-is-more" and not self.note:
+            return  # It would cost a call of the Recommender.
+        tools = [{"name": name} for name in (*self.artifact.tools[:1], "a_new_tool")]
+        if self.select("Hello", tools).reason is Reason.SELECTOR_FAILED:
+            raise SetupError(f"the artifact {self.version} opens, but cannot rank")
+
     def select(self, messages: Any, tools: Any, *, always: Collection[str] = ()) -> Selection:
         """Rank `tools` for the step that follows `messages`, and keep the likely ones.
 
@@ -163,5 +171,6 @@ class Selector:
             tokens_offered=tools.tokens,
             tokens_shown=int(seen.tokens[shown].sum()),
             usage=ranking.usage,
+            level=ranking.level,
             called_for=[tools.names[row] for row in sorted({*ranking.called_for}) if shown[row]],
         )

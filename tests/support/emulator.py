@@ -1,10 +1,8 @@
 """ministack, a local AWS emulator, and the CDK CLI."""
 
-import json
+import uuid
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import boto3
 
@@ -53,35 +51,14 @@ def cdk(*arguments, **options):
     return run(_cdk_cli(), "--no-notices", *arguments, **options)
 
 
-@dataclass
-class Assembly:
-    """What `cdk synth` wrote."""
-
-    folder: Path
-
-    @property
-    def template_file(self):
-        return self.folder / "toolmask-prod.template.json"
-
-    def resources(self, kind):
-        resources = json.loads(self.template_file.read_text())["Resources"].values()
-        return [resource for resource in resources if resource["Type"] == f"AWS::{kind}"]
-
-    def properties(self, kind):
-        (resource,) = self.resources(kind)
-        return resource["Properties"]
-
-    @property
-    def gateway(self):
-        (function,) = [f for f in self.resources("Lambda::Function") if "Layers" in f["Properties"]]
-        return function
-
-    def asset(self, resource):
-        return self.folder / resource["Metadata"]["aws:asset:path"]
-
-
-def synth(folder, region, *context):
-    settings = [part for setting in context for part in ("-c", setting)]
-    env = {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
-    cdk("synth", "--quiet", "-o", folder, *settings, env=env)
-    return Assembly(folder)
+def create_table(url, *keys):
+    """`keys` are (name, type), the partition key first."""
+    return boto3.resource("dynamodb", endpoint_url=url).create_table(
+        TableName=uuid.uuid4().hex,
+        KeySchema=[
+            {"AttributeName": name, "KeyType": role}
+            for (name, _), role in zip(keys, ("HASH", "RANGE"), strict=False)
+        ],
+        AttributeDefinitions=[{"AttributeName": n, "AttributeType": t} for n, t in keys],
+        BillingMode="PAY_PER_REQUEST",
+    )

@@ -8,7 +8,17 @@ def isolate(environment, scratch):
     for name in list(environment):
         if (
             name.startswith(
-                ("AWS_", "CDK_", "LANGCHAIN_", "LANGSMITH_", "OPENAI_", "OTEL_", "TOOLMASK_")
+                (
+                    "AWS_",
+                    "CDK_",
+                    "LANGCHAIN_",
+                    "LANGSMITH_",
+                    "OPENAI_",
+                    "OTEL_",
+                    "POWERTOOLS_",
+                    "_X_AMZN",
+                    "TOOLMASK_",
+                )
             )
             and name not in _KEPT
         ):

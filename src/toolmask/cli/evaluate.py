@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import click
 
-from toolmask.cli.logs import progress, read
+from toolmask.cli.logs import progress, read, unmasked
 from toolmask.cli.options import option, option_fields, read_json
 from toolmask.cli.policy_options import policy_options
 from toolmask.cli.selector_options import SelectorOptions, selector_options
@@ -19,7 +19,7 @@ from toolmask.evaluation.tables import as_text
 from toolmask.formats.tools import tool_list
 from toolmask.policy.rules import Rules
 
-_DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
+DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 
 
 @click.command("eval")
@@ -27,7 +27,7 @@ _DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 @option("--tools", type=click.File("rb"), help="The catalog, in place of each record's own.")
 @option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
-@option("--model", default=_DEFAULT_MODEL, help="The model whose prices and cache the bill uses.")
+@option("--model", default=DEFAULT_MODEL, help="The model whose prices and cache the bill uses.")
 @policy_options
 @selector_options
 def evaluate_command(
@@ -43,10 +43,14 @@ def evaluate_command(
     selector = option_fields(SelectorOptions, options).selector()
     logs = read(sources, tools)
     biller = Biller(selector, option_fields(Rules, options), model, options["profiles"].of(model))
-    report = evaluate(selector, logs.conversations, definitions, biller, progress)
-    if logs.left_out:
-        warning = f"records that could not be used are left out: {logs.left_out:,}"
-        report = replace(report, warnings=[*report.warnings, warning])
+    judged = unmasked(logs)
+    report = evaluate(selector, judged, definitions, biller, progress)
+    left_out = {
+        "records that could not be used": logs.left_out,
+        "masked conversations": len(logs.conversations) - len(judged),
+    }
+    warnings = [f"{what} are left out: {count:,}" for what, count in left_out.items() if count]
+    report = replace(report, warnings=[*report.warnings, *warnings])
     click.echo(json.dumps(asdict(report)) if as_json else as_text(report))
     if html:
         try:

@@ -9,6 +9,7 @@ from typing import IO, TypeVar
 import click
 
 from toolmask.core.errors import InputError
+from toolmask.core.logged import Logged
 from toolmask.evaluation.tables import printable
 from toolmask.logs.reader import Logs, read_logs
 
@@ -44,3 +45,9 @@ def read(sources: Sequence[str], tools_file: IO[bytes] | None) -> Logs:
     if not logs.conversations:
         raise InputError("the logs hold no usable record")
     return logs
+
+
+def unmasked(logs: Logs) -> list[Logged]:
+    if not (conversations := [logged for logged in logs.conversations if not logged.masked]):
+        raise InputError("every conversation was masked; recall needs observed or control ones")
+    return conversations

@@ -5,8 +5,12 @@ import sys
 
 import click
 
+from toolmask.cli.costs import costs
+from toolmask.cli.doctor import doctor
 from toolmask.cli.evaluate import evaluate_command
 from toolmask.cli.export_encoder import export_encoder
+from toolmask.cli.keys import keys
+from toolmask.cli.releases import policy, publish, rollback
 from toolmask.cli.select import select
 from toolmask.cli.serve import serve
 from toolmask.cli.train import train
@@ -14,7 +18,19 @@ from toolmask.core.errors import ToolmaskError
 
 
 @click.group(
-    commands=[select, train, evaluate_command, serve, export_encoder],
+    commands=[
+        select,
+        train,
+        evaluate_command,
+        serve,
+        export_encoder,
+        publish,
+        rollback,
+        policy,
+        keys,
+        costs,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="toolmask")

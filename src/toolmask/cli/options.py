@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from inspect import signature
-from typing import IO, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from toolmask.core.errors import missing_extra
 from toolmask.formats.shapes import parse_json
+
+if TYPE_CHECKING:
+    from toolmask.operations.stack import Stack
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -41,3 +44,13 @@ def option_fields(kind: type[T], options: dict[str, Any]) -> T:
 
 def read_json(file: IO[bytes]) -> Any:
     return parse_json(file.read(), getattr(file, "name", "standard input"))
+
+
+def stage_option(command: F) -> F:
+    return option("--stage", default="prod", help="The deployment, as in `-c stage=`.")(command)
+
+
+def find_stack(stage: str) -> "Stack":
+    with needing("serve"):
+        from toolmask.operations.stack import Stack
+    return Stack.find(stage)

@@ -1,19 +1,28 @@
 """The options that shape a policy, which `eval` and `serve` share."""
 
 from collections.abc import Callable
-from typing import IO
 
 import click
 
 from toolmask.cli.options import F, comma_separated, option, read_json
 from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.formats.shapes import parse_json
 from toolmask.policy.rules import Rules
 
 
 def _profiles(
-    context: click.Context, parameter: click.Parameter, file: IO[bytes] | None
+    context: click.Context, parameter: click.Parameter, value: str | None
 ) -> ModelProfiles:
-    return ModelProfiles(read_json(file) if file else None)
+    if not value:
+        return ModelProfiles()
+    if value.startswith("{"):
+        return ModelProfiles(parse_json(value, "--profiles"))
+    return ModelProfiles(read_json(click.File("rb").convert(value, parameter, context)))
+
+
+def profiles_option(command: F) -> F:
+    explanation = "Models' prices and quirks, laid over the shipped ones."
+    return option("--profiles", metavar="FILE|JSON", callback=_profiles, help=explanation)(command)
 
 
 def policy_options(command: F) -> F:
@@ -35,12 +44,7 @@ def policy_options(command: F) -> F:
             type=click.IntRange(min=1),
             help="Hide the least likely tools until the prompt is this small. Messages stay whole.",
         ),
-        option(
-            "--profiles",
-            type=click.File("rb"),
-            callback=_profiles,
-            help="JSON with models' prices and quirks, laid over the shipped ones.",
-        ),
+        profiles_option,
     ]
     for decorate in reversed(decorators):
         command = decorate(command)

@@ -15,11 +15,12 @@ from toolmask.selection.artifact import read_artifact
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS
 from toolmask.selector import Selector
 
-_URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", re.ASCII)
+_S3_SECONDS = 10
+URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", re.ASCII)
 
 
 def _upstream(context: click.Context, parameter: click.Parameter, value: str) -> str:
-    if value != "bedrock" and not _URL.fullmatch(value):
+    if value != "bedrock" and not URL.fullmatch(value):
         raise SetupError("--upstream must be 'bedrock' or a URL such as http://127.0.0.1:8080/v1")
     return value
 
@@ -75,13 +76,14 @@ class SelectorOptions:
             from toolmask.upstreams.connect import UpstreamTextModel, connect
         return UpstreamTextModel(connect(self.upstream, self.upstream_key), self.recommender)
 
-    def selector(self) -> Selector:
-        if not (self.artifact and self.artifact.startswith("s3://")):
-            return self._selector(Path(self.artifact) if self.artifact else None)
+    def selector(self, other_artifact: str | None = None) -> Selector:
+        artifact = other_artifact or self.artifact
+        if not (artifact and artifact.startswith("s3://")):
+            return self._selector(Path(artifact) if artifact else None)
         with needing("serve"):
             from toolmask.stores.s3 import S3
         with tempfile.TemporaryDirectory(prefix="toolmask-") as folder:
-            S3().download_artifact(self.artifact, Path(folder))
+            S3(_S3_SECONDS).download_artifact(artifact, Path(folder))
             return self._selector(Path(folder))
 
     def _selector(self, folder: Path | None) -> Selector:

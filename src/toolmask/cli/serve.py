@@ -19,6 +19,19 @@ if TYPE_CHECKING:
     from starlette.applications import Starlette
 
 
+def _aliases(context: click.Context, parameter: click.Parameter, value: str) -> dict[str, str]:
+    pairs = [pair.partition("=") for pair in comma_separated(context, parameter, value)]
+    if not all(model and alias for model, _, alias in pairs):
+        raise click.BadParameter("give MODEL=ID pairs, with commas")
+    return {model: alias for model, _, alias in pairs}
+
+
+def _s3_url(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value and not value.startswith("s3://"):
+        raise click.BadParameter("give an s3:// URL")
+    return value
+
+
 @click.command()
 @option("--host", default="127.0.0.1", help="Any address but loopback needs --keys.")
 @option("--port", type=click.IntRange(0, 65535), default=8000, help="0 picks a free one.")
@@ -45,6 +58,11 @@ if TYPE_CHECKING:
     help="The probability of the best tool from which a step is confident.",
 )
 @option("--models", callback=comma_separated, help="Allowed models, as patterns with commas.")
+@option(
+    "--aliases",
+    callback=_aliases,
+    help="MODEL=ID pairs, with commas: the id to give the upstream for a model that clients name.",
+)
 @option("--keys", callback=comma_separated, help="Keys that callers must send, with commas.")
 @option(
     "--select-seconds",
@@ -53,6 +71,23 @@ if TYPE_CHECKING:
 )
 @option("--table", help="A DynamoDB table for the steps, in place of memory.")
 @option("--session-ttl", type=click.IntRange(min=1), default=86_400, help="Seconds a step is kept.")
+@option(
+    "--releases",
+    callback=_s3_url,
+    metavar="URL",
+    help="Follow `toolmask publish` at this s3:// URL.",
+)
+@option(
+    "--capture",
+    callback=_s3_url,
+    metavar="URL",
+    help="Store each step, text and all, at this s3:// URL.",
+)
+@option(
+    "--cloudwatch",
+    metavar="STACK",
+    help="Write CloudWatch metrics under this name, and X-Ray traces.",
+)
 @selector_options
 def serve(**options: Any) -> None:
     """Run the gateway for OpenAI and Converse clients. Give keys as variables, not as flags."""

@@ -59,6 +59,9 @@ def train(
         names = ", ".join(name for name, _ in unknown.most_common(5))
         say(f"Calls left out, of tools that are not in the catalog: {unknown.total():,} ({names}).")
 
+    if masked := sum(logged.masked for logged in logs.conversations):
+        say(f"Masked conversations, which are learned from but set no threshold: {masked:,}.")
+
     writer = chosen.text_model()
     artifact = fit(logs.conversations, catalog, Encoder(files), method, recall, writer, progress)
     version = write_artifact(artifact, files, out)

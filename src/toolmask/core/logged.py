@@ -8,6 +8,8 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 
+CAPTURE_FORMAT = 1
+
 
 @dataclass(frozen=True, slots=True)
 class Logged:
@@ -18,6 +20,8 @@ class Logged:
     """The definitions that were offered, if the log has them."""
     start: int = 0
     """The messages before this one are counted in another conversation, which it forked from."""
+    masked: bool = False
+    """If the gateway hid tools, the model may have made do, so this proves nothing of recall."""
 
     def steps(self) -> Iterator[tuple[Conversation, str]]:
         return self.conversation.steps(self.start)

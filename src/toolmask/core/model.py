@@ -33,6 +33,8 @@ class ModelCall:
     hint: str = ""
     """Text for the very end of the prompt, past what is cached."""
     drop_stale_thinking: bool = False
+    alias: str | None = None
+    """The id that the service is given, if that is not the model's own."""
 
 
 class Upstream(Protocol):

@@ -1,6 +1,12 @@
 """The account of one request. It holds no text of the caller's but model and tool names."""
 
-from dataclasses import dataclass, field
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, fields
+from typing import Literal
+
+from toolmask.core.json_data import Json
 
 
 @dataclass(slots=True)
@@ -12,9 +18,15 @@ class Record:
 
     route: str
     status: int = 200
+    key_name: str | None = None
     model: str | None = None
     policy: str | None = None
     reason: str | None = None
+    method: str | None = None
+    artifact: str | None = None
+    fallback: str | None = None
+    fallback_level: int | None = None
+    history_length: int | None = None
     offered: int | None = None
     shown: int | None = None
     shortlisted: int | None = None
@@ -22,6 +34,8 @@ class Record:
     tokens_offered: int | None = None
     tokens_shortlisted: int | None = None
     missed: list[str] = field(default_factory=list)
+    unmasked_calls: int | None = None
+    unmasked_misses: int | None = None
     hidden_calls: int | None = None
     model_calls: int | None = None
     recoveries: int | None = None
@@ -37,3 +51,25 @@ class Record:
     select_ms: float | None = None
     model_ms: float | None = None
     store_error: str | None = None
+    capture_error: str | None = None
+    artifact_fault: bool | None = None
+
+    # For the trace alone.
+    trace_header: str = field(default="", repr=False)
+    started_at: float = field(default_factory=time.time, repr=False)
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
+
+    def fields(self) -> Json:
+        """Those that are logged, and that apply."""
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        return {name: value for name, value in values.items() if value is not None}
+
+    @contextmanager
+    def timing(self, span: Literal["select", "model"]) -> Iterator[None]:
+        at, started = time.time(), time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - started
+            self.spans[span] = at, at + seconds
+            setattr(self, f"{span}_ms", round(seconds * 1000, 1))

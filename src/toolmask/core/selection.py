@@ -54,6 +54,8 @@ class Selection:
     """What a Recommender model was billed for, if one was asked at this step."""
     called_for: list[str] = field(default_factory=list)
     """Those of the shortlist that the conversation plainly asks for, however they rank."""
+    level: int | None = None
+    """For `less-is-more`: the paper's level that answered."""
 
     @classmethod
     def unranked(cls, definitions: list[Any], tools: ToolSet, reason: Reason) -> "Selection":

@@ -25,6 +25,9 @@ class Step:
     """Tools that the model asked for too late for this step."""
     stale_thinking: bool = False
     """Whether the history holds reasoning that was bound to another list."""
+    policy: str = ""
+    masked: bool = False
+    """Whether any step of the conversation so far had tools hidden or pointed out."""
 
 
 class SessionStore(Protocol):

@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -105,7 +106,13 @@ class Biller:
             for spacing, pause in PAUSES.items()
         }
 
-    def add(self, logged: Logged, definitions: list[Any]) -> None:
+    def billing(self, logs: Iterable[Logged], tools: list[Any] | None) -> Iterator[Logged]:
+        """Passes the logs on, and bills each after its use, while its embeddings are cached."""
+        for logged in logs:
+            yield logged
+            self._add(logged, tools or logged.tools or [])
+
+    def _add(self, logged: Logged, definitions: list[Any]) -> None:
         """Each of the assistant's messages was one model call."""
         tools, messages = self._tool_sets.read(definitions), logged.conversation.messages
         if not tools.names:

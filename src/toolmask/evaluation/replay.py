@@ -15,6 +15,7 @@ from toolmask.formats.tools import read_tools
 from toolmask.selector import Selector
 
 CURVE_THRESHOLDS = np.append(np.geomspace(0.5, 1e-6, 40), 0)
+NO_CALLS = "the logs have no call to an offered tool; if they lack the definitions, give --tools"
 _EXCERPT_CHARS = 200
 _NO_TOOLS: list[Any] = []
 

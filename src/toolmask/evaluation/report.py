@@ -1,7 +1,7 @@
 """The figures of a replay, and what they mean for switching masking on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,7 @@ from toolmask.core.progress import Progress, no_progress
 from toolmask.core.selection import Reason
 from toolmask.evaluation.bill import Bill, Biller
 from toolmask.evaluation.intervals import Estimate, share
-from toolmask.evaluation.replay import CURVE_THRESHOLDS, Outcome, replay
+from toolmask.evaluation.replay import CURVE_THRESHOLDS, NO_CALLS, Outcome, replay
 from toolmask.selection.artifact import Artifact
 from toolmask.selector import Selector
 
@@ -92,16 +92,9 @@ def evaluate(
     biller: Biller,
     progress: Progress = no_progress,
 ) -> Report:
-    def billed() -> Iterator[Logged]:
-        for logged in progress(logs, "Replaying"):
-            yield logged
-            biller.add(logged, tools or logged.tools or [])  # While its embeddings are cached.
-
-    outcomes = list(replay(selector, billed(), tools))
+    outcomes = list(replay(selector, biller.billing(progress(logs, "Replaying"), tools), tools))
     if not outcomes:
-        raise InputError(
-            "the logs have no call to an offered tool; if they lack the definitions, give --tools"
-        )
+        raise InputError(NO_CALLS)
     plans = defaultdict(list)
     for outcome in outcomes:
         plans[outcome.conversation].append(outcome)
@@ -111,8 +104,7 @@ def evaluate(
 
     overall, bill = Figures.of(outcomes), biller.bill()
     recall = share([o.hit for o in outcomes], [o.conversation for o in outcomes])
-    trained_on = set(selector.artifact.arrays.get("trained_on", np.zeros(0)).tolist())
-    seen = sum(logs[number].identity in trained_on for number in plans)
+    seen = count_trained_on(selector, [logs[number] for number in plans])
     return Report(
         method=selector.artifact.method,
         artifact=selector.version,
@@ -133,6 +125,11 @@ def evaluate(
         curve=_curve(outcomes),
         transitions=_transitions(selector.artifact, outcomes),
     )
+
+
+def count_trained_on(selector: Selector, logs: Sequence[Logged]) -> int:
+    trained_on = set(selector.artifact.arrays.get("trained_on", np.zeros(0)).tolist())
+    return sum(logged.identity in trained_on for logged in logs)
 
 
 def _verdict(recall: Estimate, bill: Bill, trained_on: bool) -> str:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall, ToolCall, Upstream
+from toolmask.formats.messages import message_text
 from toolmask.formats.wire import WIRE_FORMATS
 from toolmask.gateway.finder import Guard
 
@@ -23,6 +24,10 @@ class Delivery(Protocol):
     def has_spoken(self) -> bool:
         """Whether the client has any part of the latest attempt."""
 
+    @property
+    def text(self) -> str:
+        """What the client has of the model's text, or will have once the latest attempt stands."""
+
     async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
         """Forgets whatever the client does not have of the attempt before."""
 
@@ -35,11 +40,14 @@ class WholeDelivery:
 
     def __init__(self) -> None:
         self.reply: Json = {}
+        self.text = ""
 
     async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
         self.reply = await upstream.complete(call)
         try:
-            calls = WIRE_FORMATS[call.wire].reply_calls(self.reply)
+            wire = WIRE_FORMATS[call.wire]
+            calls = wire.reply_calls(self.reply)
+            self.text = message_text(wire.reply_message(self.reply))
         except (AttributeError, LookupError, TypeError, ValueError):
             calls = []  # The reply is paid for, and the client may well understand it.
         usage = self.reply.get("usage")

@@ -11,6 +11,7 @@ from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall, ToolCall, Upstream
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
+from toolmask.core.store import Step
 from toolmask.core.tool import Names
 from toolmask.formats.usage import summed
 from toolmask.gateway.delivery import Answer, Delivery
@@ -18,7 +19,7 @@ from toolmask.gateway.finder import Guard, finder_name
 from toolmask.gateway.request import Request
 from toolmask.gateway.selecting import Selecting
 from toolmask.policy.masks import FOUND_TOOLS, wider_mask
-from toolmask.policy.rules import Rules
+from toolmask.policy.rules import Policy, Rules
 from toolmask.policy.situation import Mask, Situation
 
 MOST_CALLS = 4
@@ -65,6 +66,25 @@ class Exchange:
                 message = f"the model's arguments for {refused[0].name} do not fit its schema"
                 raise RequestError(424, message)
             self._widen(found)
+
+    def as_step(self, position: int) -> Step:
+        """Once an answer stands."""
+        step, previous = self.step, self.step.previous
+        is_masked = bool(self.call.hint) or not step.tools.is_whole(self.billed[0])
+        return Step(
+            position=position,
+            turn=self.request.turn,
+            calls=step.tools.known(call.name for call in self.calls),
+            shown=self.mask.names,
+            artifact=self.record.artifact or "",
+            sent_at=int(step.now),
+            model=step.model,
+            reason=self.mask.reason,
+            wanted=self.wanted,
+            stale_thinking=self.call.drop_stale_thinking,
+            policy=self.rules.policy,
+            masked=is_masked or (previous is not None and previous.masked),
+        )
 
     def _guard(self) -> Guard:
         tools, names = self.step.tools, self.mask.names
@@ -116,8 +136,12 @@ class Exchange:
         return await asyncio.to_thread(lambda: [call for call in suspects if guard.refuses(call)])
 
     def _note_misses(self, names: Names) -> None:
-        known = {*self.step.selection.names, *self.record.missed}
-        self.record.missed += [name for name in names if name not in known]
+        shortlist, record = set(self.step.selection.names), self.record
+        missed = [name for name in names if name not in shortlist]
+        record.missed += [name for name in missed if name not in record.missed]
+        # Only where the policy had no say is a miss rate a fair one.
+        if names and (self.rules.policy is Policy.OBSERVE or self.mask.reason is Reason.CONTROL):
+            record.unmasked_calls, record.unmasked_misses = len(names), len(missed)
 
     async def _found(self, refused: Sequence[ToolCall], guard: Guard) -> list[str]:
         """The tools that the model reached for, then the best hidden ones for each need."""

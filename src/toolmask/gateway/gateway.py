@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -21,11 +20,13 @@ from toolmask.formats.openai import model_entry
 from toolmask.formats.shapes import quoted
 from toolmask.formats.tool_sets import ToolSets
 from toolmask.gateway.billing import settle
+from toolmask.gateway.capture import Capture
 from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.exchange import Exchange
 from toolmask.gateway.finder import FINDER
+from toolmask.gateway.live import Live
 from toolmask.gateway.request import Request
-from toolmask.gateway.selecting import Selecting, milliseconds_since
+from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Recalled, Sessions
 from toolmask.policy.account import Account
 from toolmask.policy.hints import Demonstrations, hint
@@ -39,6 +40,7 @@ _ACCOUNTS = 256
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
+    live: Live
     selecting: Selecting
     upstream: Upstream
     sessions: Sessions
@@ -48,6 +50,8 @@ class Gateway:
     routing: Routing | None
     models: Sequence[str]
     """Patterns of the models that may be named; any, if empty."""
+    aliases: Mapping[str, str]
+    capture: Capture | None
     clock: Callable[[], float]
     tool_sets: ToolSets = field(default_factory=ToolSets)
     _accounts: LRUCache[tuple[str, str], Account] = field(
@@ -61,23 +65,27 @@ class Gateway:
             allowed = ", ".join(self.models)
             message = f"the model {quoted(call.model)} is not allowed here; use {allowed}"
             raise RequestError(403, message)
-        record.model, record.policy = call.model, self.rules.policy
+        record.model = call.model
         request = await asyncio.to_thread(Request.read, call, caller_key, self.tool_sets)
+        await self.live.refresh()
         step, recalled = await self._situation(request, record)
-        record.model = step.model
-        terms = request.terms(self.profiles.of(step.model))
+        rules = replace(self.rules, policy=self._policy(step))
+        record.model, record.policy = step.model, rules.policy
+        terms = request.terms(self._profile(step.model))
         account = self._accounts.setdefault((step.model, step.tools.digest), Account())
-        exchange = self._exchange(request, step, account, terms, record)
-
-        started = time.perf_counter()
+        exchange = self._exchange(request, step, rules, account, terms, record)
         try:
-            await exchange.run(delivery)
+            with record.timing("model"):
+                await exchange.run(delivery)
         finally:
-            record.model_ms = milliseconds_since(started)
             settle(exchange, account, terms)
         if step.tools.names:
-            await self._remember(exchange, recalled, record)
+            await self._remember(exchange, recalled, delivery)
         await delivery.finish(exchange.usage, exchange.left_out)
+
+    @property
+    def policy(self) -> Policy:
+        return Policy(self.live.release.policy or self.rules.policy)
 
     async def list_models(self, credentials: Mapping[str, str]) -> list[Json]:
         named = [model for model in self.models if not set(model) & set("*?[")]
@@ -87,9 +95,22 @@ class Gateway:
         return [entry for model, entry in entries.items() if self.allows(model)]
 
     def allows(self, model: str) -> bool:
-        # An inference profile's ARN ends in its id.
-        names = model, model.rpartition("/")[2] if model.startswith("arn:") else model
-        return not self.models or any(fnmatchcase(n, p) for n in names for p in self.models)
+        return not self.models or any(fnmatchcase(n, p) for n in _names(model) for p in self.models)
+
+    def _alias(self, model: str) -> str | None:
+        return next((self.aliases[name] for name in _names(model) if name in self.aliases), None)
+
+    def _profile(self, model: str) -> ModelProfile:
+        alias = self._alias(model)
+        # An application inference profile is the same model, under an ARN that does not say so.
+        return self.profiles.of(alias if alias and not alias.startswith("arn:") else model)
+
+    def _policy(self, step: Situation) -> Policy:
+        """During a rollout a conversation stays on the side where it began."""
+        share, known = self.live.release.share, step.previous or step.twin
+        if 0 < share < 1 and known:
+            return Policy.OBSERVE if known.policy == Policy.OBSERVE else self.policy
+        return self.policy if share >= 1 or random.random() < share else Policy.OBSERVE
 
     async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
         body, tools, conversation = request.call.body, request.tools, request.conversation
@@ -107,7 +128,7 @@ class Gateway:
 
         has_thinking = request.wire.has_signed_thinking(body)
         model = self._model(request, selection, recalled.previous, has_thinking)
-        profile, now = self.profiles.of(model), self.clock()
+        profile, now = self._profile(model), self.clock()
         same = recalled.same
         is_twin = same and now - same.sent_at < profile.cache_seconds and same.model == model
         return Situation(
@@ -133,18 +154,19 @@ class Gateway:
         if has_thinking:  # Another model could not go on from it.
             return previous.model if previous else named
         routed = self.routing.model(selection)
-        is_able = self.profiles.of(routed).forced_choice
+        is_able = self._profile(routed).forced_choice
         return routed if is_able or not request.wire.forces_call(request.call.body) else named
 
     def _exchange(
         self,
         request: Request,
         step: Situation,
+        rules: Rules,
         account: Account,
         terms: ModelProfile,
         record: Record,
     ) -> Exchange:
-        rules, previous = self.rules, step.previous
+        previous = step.previous
         if request.call.body.get("n") in (None, 1):
             mask = first_mask(rules, step, account, terms)
         else:  # One miss among the choices could not be repeated alone.
@@ -154,6 +176,7 @@ class Gateway:
         call = replace(
             request.call,
             model=step.model,
+            alias=self._alias(step.model),
             profile=terms,
             cache=account.cache_depth(step, terms) if caches else CacheDepth.NONE,
             hint=hint(rules.encoding, step.selection, mask.names, self.demonstrations)
@@ -163,23 +186,22 @@ class Gateway:
         )
         return Exchange(request, call, step, mask, rules, self.upstream, self.selecting, record)
 
-    async def _remember(self, exchange: Exchange, recalled: Recalled, record: Record) -> None:
-        request, step, same = exchange.request, exchange.step, recalled.same
-        if step.twin and (step.twin.shown, step.twin.wanted) == (
-            exchange.mask.names,
-            exchange.wanted,
-        ):
-            return
-        remembered = Step(
-            position=same.position + 1 if same else len(request.call.body["messages"]),
-            turn=request.turn,
-            calls=step.tools.known(call.name for call in exchange.calls),
-            shown=exchange.mask.names,
-            artifact=self.selecting.version or "",
-            sent_at=int(step.now),
-            model=step.model,
-            reason=exchange.mask.reason,
-            wanted=exchange.wanted,
-            stale_thinking=exchange.call.drop_stale_thinking,
-        )
-        await self.sessions.add(request.keys.own, remembered, record)
+    async def _remember(self, exchange: Exchange, recalled: Recalled, delivery: Delivery) -> None:
+        request, twin, same = exchange.request, exchange.step.twin, recalled.same
+        position = same.position + 1 if same else len(request.call.body["messages"])
+        step, writes = exchange.as_step(position), []
+        if not twin or _course(twin) != _course(step):
+            writes.append(self.sessions.add(request.keys.own, step, exchange.record))
+        if self.capture:
+            writes.append(self.capture.add(exchange, step, delivery.text))
+        await asyncio.gather(*writes)
+
+
+def _course(step: Step) -> tuple[object, ...]:
+    """What the next step takes from this one."""
+    return step.shown, step.wanted, step.policy
+
+
+def _names(model: str) -> tuple[str, str]:
+    """An inference profile's ARN ends in its id."""
+    return model, model.rpartition("/")[2] if model.startswith("arn:") else model

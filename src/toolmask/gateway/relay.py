@@ -44,6 +44,7 @@ class Relay:
         self._attempt, self._attempts = _Attempt(Continuation([])), 0
         self._opening: list[Piece] = []
         self._is_open = False
+        self._sent_text: list[str] = []
         self._outbox: list[bytes] = []
         self._writing = asyncio.Lock()
         self._late_flush: asyncio.Task[None] | None = None
@@ -52,6 +53,11 @@ class Relay:
     @property
     def has_spoken(self) -> bool:
         return self._attempt.has_spoken
+
+    @property
+    def text(self) -> str:
+        held = (piece.text for piece in self._attempt.held if piece.kind == "text")
+        return "".join([*self._sent_text, *held])
 
     async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
         self._attempts += 1
@@ -130,6 +136,7 @@ class Relay:
             if not (text := attempt.text.unsaid(piece.text)):
                 return
             piece = self._stream.with_text(piece, text)
+            self._sent_text.append(text)
         self._outbox += map(self._stream.encode, [*self._opening, piece])
         self._opening.clear()
         self._is_open = attempt.has_spoken = True

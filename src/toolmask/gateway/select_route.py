@@ -30,13 +30,14 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
     history = await gateway.sessions.steps(key, record) if session_id else []
     whole = _with_history(sent, history or [], turn) if session_id else sent
 
+    await gateway.live.refresh()
     pinned = gateway.rules.pinned(tools)
     selection = await gateway.selecting.recorded(whole, definitions, tools, pinned, record)
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
     record.shown, record.reason = len(selection.names), selection.reason
-    selector = gateway.selecting.selector
+    selector = gateway.live.selector
     if session_id:
         # By the clock, so that two requests at once both keep their calls.
         position, version = time.time_ns() // 1000, selector.version if selector else ""

@@ -1,16 +1,17 @@
 """The kinds of log record, each read into a conversation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.logged import CAPTURE_FORMAT
 from toolmask.formats import converse, openai
 from toolmask.formats.messages import read_conversation
 from toolmask.formats.prompts import CHARS_PER_TOKEN
-from toolmask.formats.shapes import expect, objects, optional, parse_json
+from toolmask.formats.shapes import expect, objects, optional, parse_json, quoted
 
 SideFile = Callable[[str], str]
 
@@ -21,6 +22,7 @@ class Parsed:
     tools: list[Any]
     is_one_call: bool
     """A record of one model call, whose history other records hold too."""
+    masked: bool = False
 
 
 def parse_record(record: Any, side_file: SideFile) -> Parsed:
@@ -29,6 +31,11 @@ def parse_record(record: Any, side_file: SideFile) -> Parsed:
         return _exchange(
             _body(record, "input", side_file), _body(record, "output", side_file) or {}
         )
+    if (version := record.get("toolmask_capture")) is not None:
+        if version != CAPTURE_FORMAT:
+            raise InputError(f"a capture of format {quoted(version)}; upgrade toolmask to read it")
+        step = _exchange(record.get("request"), record.get("response"))
+        return replace(step, masked=bool(record.get("masked")))
     if "task_nodes" in record or "tool_nodes" in record:
         return _plan(record)
     request = record if "messages" in record else record.get("request")

@@ -53,7 +53,10 @@ def read_logs(
                 continue
             definitions, tools = catalogs[key]  # One copy for all the records that share it.
             logs.tools |= tools
-            merger.add(Logged(parsed.conversation, f"{name}:{line}", definitions or None), parsed)
+            logged = Logged(
+                parsed.conversation, f"{name}:{line}", definitions or None, 0, parsed.masked
+            )
+            merger.add(logged, parsed)
     logs.conversations = merger.conversations()
     return logs
 

@@ -18,7 +18,7 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.relay import Relay
 from toolmask.gateway.select_route import select
 from toolmask.server.access import Access
-from toolmask.server.responding import Call, Endpoint, Handler, error_response, json_response
+from toolmask.server.responding import Call, Emit, Endpoint, Handler, error_response, json_response
 
 _ROUTES = (
     "POST /v1/select, /v1/chat/completions, /model/{id}/converse or /model/{id}/converse-stream, "
@@ -31,7 +31,7 @@ _USE_CONVERSE = (
 _LONGEST_MODEL_ID = 2048
 
 
-def create_app(gateway: Gateway, access: Access) -> Starlette:
+def create_app(gateway: Gateway, access: Access, emit: Emit) -> Starlette:
     async def shortlist(call: Call) -> Json:
         return await select(gateway, call.body, call.caller.key, call.record)
 
@@ -65,14 +65,17 @@ def create_app(gateway: Gateway, access: Access) -> Starlette:
         raise RequestError(404, f"the model {quoted(wanted)} is not in /v1/models")
 
     async def health(request: Request) -> Response:
-        artifact = gateway.selecting.version
-        status = "ready" if artifact else "no artifact"
+        await (live := gateway.live).refresh()
+        status = (
+            "no artifact" if live.selector is None else "stale artifact" if live.fault else "ready"
+        )
+        share = {"share": live.release.share} if live.release.share < 1 else {}
         return json_response(
-            {"status": status, "artifact": artifact, "policy": gateway.rules.policy}
+            {"status": status, "artifact": live.version, "policy": gateway.policy, **share}
         )
 
     def route(method: str, path: str, name: str, handler: Handler) -> Route:
-        return Route(path, Endpoint(name, handler, access), methods=[method])
+        return Route(path, Endpoint(name, handler, access, emit), methods=[method])
 
     def refused(path: str) -> Route:
         return Route(path, partial(_refuse, 400, _USE_CONVERSE), methods=["POST"])

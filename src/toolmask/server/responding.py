@@ -10,9 +10,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from toolmask import telemetry
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.formats.shapes import expect, parse_json
 from toolmask.formats.streams.pieces import StreamFormat
@@ -49,26 +49,31 @@ class Call:
 
 
 Handler = Callable[[Call], Awaitable[Json]]
+Emit = Callable[[Record], None]
 
 
 class Endpoint:
     """An ASGI app for one route. A handler that streams returns nothing of use."""
 
-    def __init__(self, name: str, handler: Handler, access: Access) -> None:
-        self._name, self._handler, self._access = name, handler, access
+    def __init__(self, name: str, handler: Handler, access: Access, emit: Emit) -> None:
+        self._name, self._handler, self._access, self._emit = name, handler, access, emit
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, record = Request(scope, receive), Record(self._name)
+        request = Request(scope, receive)
+        record = Record(self._name, trace_header=request.headers.get("x-amzn-trace-id", ""))
         call, failure, reply = Call(request, record, send), None, {}
         try:
             call.caller = self._access.admit(request.headers)
+            record.key_name = key_name(call.caller.key) if call.caller.key else None
             data = await _read_body(request)
             reply = await _until_hang_up(self._handle(call, data), receive)
         except Exception as error:
             failure = _request_error(error)
             record.status = failure.status
-        # Before the last byte, after which Lambda may freeze the process.
-        telemetry.emit(record)
+        try:
+            self._emit(record)  # Before the last byte, after which Lambda may freeze the process.
+        except Exception as error:
+            _log.error("the request's record was lost to %s", type(error).__name__)
         if call.stream and call.is_streaming:
             last = call.stream.encode_error(failure) if failure else call.stream.end
             await call.write(last, is_last=True)

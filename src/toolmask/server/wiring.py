@@ -1,15 +1,18 @@
 """How a server is set up, and the gateway that follows from it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from starlette.applications import Starlette
 
 from toolmask.core.errors import SetupError
+from toolmask.core.release import Release
 from toolmask.core.store import SessionStore
 from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.live import Live
 from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Sessions
 from toolmask.policy.hints import Demonstrations
@@ -18,11 +21,17 @@ from toolmask.policy.rules import Rules
 from toolmask.selector import Selector
 from toolmask.server.access import Access
 from toolmask.server.app import create_app
+from toolmask.server.responding import Emit
+from toolmask.stores.captures import Captures
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
+from toolmask.stores.releases import Releases
+from toolmask.stores.s3 import S3
+from toolmask.telemetry import plain
 from toolmask.upstreams.connect import connect
 
 _SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
+_POINTER_SECONDS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +41,16 @@ class Settings:
     host: str
     upstream: str
     models: Sequence[str]
+    aliases: Mapping[str, str]
     profiles: ModelProfiles
     demonstrations: Demonstrations
     small_model: str | None
     large_model: str | None
     route_confidence: float
     artifact: str | None
+    releases: str | None
+    capture: str | None
+    cloudwatch: str | None
     recommender: str | None
     select_seconds: float | None
     table: str | None
@@ -49,10 +62,13 @@ class Settings:
 def build_app(
     settings: Settings,
     rules: Rules,
-    load_selector: Callable[[], Selector],
+    load_selector: Callable[[str | None], Selector],
     clock: Callable[[], float] = time.time,
 ) -> Starlette:
-    """The selector is loaded last, so that a wrong setting is refused at once."""
+    """`load_selector` takes a published artifact's URL, or None for the one in the options.
+
+    It is called last, so that a wrong setting is refused at once.
+    """
     access, routing = Access(settings.keys, settings.host), _routing(settings)
     upstream = connect(settings.upstream, settings.upstream_key)
     store: SessionStore = (
@@ -61,9 +77,10 @@ def build_app(
         else MemoryStore(settings.session_ttl, clock)
     )
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
-    is_remote = (settings.artifact or "").startswith("s3://")
+    emit, live = _telemetry(settings.cloudwatch), _live(settings, load_selector)
     gateway = Gateway(
-        selecting=Selecting(load_selector, settings.select_seconds or seconds, is_remote),
+        live=live,
+        selecting=Selecting(live, settings.select_seconds or seconds),
         upstream=upstream,
         sessions=Sessions(store),
         rules=rules,
@@ -71,12 +88,35 @@ def build_app(
         demonstrations=settings.demonstrations,
         routing=routing,
         models=settings.models,
+        aliases=settings.aliases,
+        capture=Capture(Captures(settings.capture)) if settings.capture else None,
         clock=clock,
     )
     for model in (routing.small_model, routing.large_model) if routing else ():
         if not gateway.allows(model):
             raise SetupError(f"steps would be routed to {model}, which --models does not allow")
-    return create_app(gateway, access)
+    return create_app(gateway, access, emit)
+
+
+def _live(settings: Settings, load_selector: Callable[[str | None], Selector]) -> Live:
+    if not settings.releases:
+        # An artifact in S3 may be out of reach for a while, which must not stop the server.
+        is_remote = (settings.artifact or "").startswith("s3://")
+        return Live(load_selector, Release if is_remote else None)
+    releases = Releases(settings.releases, S3(_POINTER_SECONDS, attempts=2))
+
+    def load(version: str | None) -> Selector:
+        return releases.load(version, load_selector) if version else load_selector(None)
+
+    return Live(load, releases.live)
+
+
+def _telemetry(stack: str | None) -> Emit:
+    if not stack:
+        return plain.emit
+    from toolmask.telemetry.cloudwatch import CloudWatch
+
+    return CloudWatch(stack)
 
 
 def _routing(settings: Settings) -> Routing | None:

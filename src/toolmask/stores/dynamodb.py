@@ -4,11 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-import boto3
-from botocore.config import Config
-from botocore.exceptions import BotoCoreError
-
-from toolmask.core.errors import SetupError
+from toolmask.aws import aws_client, explained
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
 
@@ -19,14 +15,9 @@ _ADDED_IN_FORMAT_2: Json = {
     "reason": {"S": ""},
     "wanted": {"L": []},
     "stale_thinking": {"BOOL": False},
+    "policy": {"S": ""},
+    "masked": {"BOOL": False},
 }
-# The answer waits for the write, so a slow table is given up on.
-_CONFIG = Config(
-    connect_timeout=1,
-    read_timeout=1,
-    max_pool_connections=64,
-    retries={"mode": "standard", "total_max_attempts": 1},
-)
 
 
 class DynamoDbStore:
@@ -36,13 +27,9 @@ class DynamoDbStore:
         self._table = table
         self._ttl_seconds = ttl_seconds
         self._clock = clock
-        try:
-            session = boto3.Session()
-            if session.get_credentials() is None:
-                raise SetupError(f"no AWS credentials for the table {table}; set AWS_PROFILE")
-            self._client = session.client("dynamodb", config=_CONFIG)
-        except BotoCoreError as error:
-            raise SetupError(f"cannot use the DynamoDB table {table}: {error}") from error
+        with explained(f"use the DynamoDB table {table}"):
+            # The answer waits for the write, so a slow table is given up on.
+            self._client = aws_client("dynamodb", seconds=1, attempts=1)
 
     def add(self, key: str, step: Step) -> None:
         now = int(self._clock())
@@ -59,6 +46,8 @@ class DynamoDbStore:
             "reason": {"S": step.reason},
             "wanted": _names(step.wanted),
             "stale_thinking": {"BOOL": step.stale_thinking},
+            "policy": {"S": step.policy},
+            "masked": {"BOOL": step.masked},
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
         with suppress(self._client.exceptions.ConditionalCheckFailedException):
@@ -100,4 +89,6 @@ def _step(stored: Json) -> Step:
         reason=item["reason"]["S"],
         wanted=tuple(name["S"] for name in item["wanted"]["L"]),
         stale_thinking=item["stale_thinking"]["BOOL"],
+        policy=item["policy"]["S"],
+        masked=item["masked"]["BOOL"],
     )

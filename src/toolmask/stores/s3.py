@@ -1,26 +1,28 @@
-"""Reading from S3: logs, and artifacts."""
+"""Objects in S3, by URL."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-import boto3
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
-from toolmask.core.errors import SetupError
+from toolmask.aws import aws_client, error_code, explained
 from toolmask.selection.artifact import MANIFEST, parse_manifest
 
 
 class S3:
-    def __init__(self) -> None:
-        with _explained("S3"):
-            self._client = boto3.Session().client("s3")
+    def __init__(self, seconds: float = 60, attempts: int = 3) -> None:
+        self._limits = seconds, attempts
+
+    @cached_property
+    def _client(self) -> Any:
+        return aws_client("s3", *self._limits)
 
     def urls(self, url: str) -> list[str]:
         """The object at `url`, or all that lie under it as under a folder."""
         bucket, key = _split(url)
         folder = f"{key.rstrip('/')}/" if key else ""
-        with _explained(url):
+        with explained(f"read {url}"):
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=bucket, Prefix=key
             )
@@ -28,10 +30,31 @@ class S3:
         return [f"s3://{bucket}/{k}" for k in sorted(keys) if k == key or k.startswith(folder)]
 
     def read(self, url: str) -> bytes:
+        with explained(f"read {url}"):
+            return self._get(url)[0]
+
+    def read_tagged(self, url: str) -> tuple[bytes, str] | None:
+        """The content and its ETag, or None if there is no such object."""
+        with explained(f"read {url}"):
+            try:
+                return self._get(url)
+            except ClientError as error:
+                if error_code(error) != "NoSuchKey":
+                    raise
+                return None
+
+    def write(self, url: str, content: bytes, replacing: str | None = None) -> bool:
+        """Whether it was written: only over the ETag `replacing`, or else where nothing is."""
         bucket, key = _split(url)
-        with _explained(url):
-            content: bytes = self._client.get_object(Bucket=bucket, Key=key)["Body"].read()
-        return content
+        condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
+        with explained(f"write {url}"):
+            try:
+                self._client.put_object(Bucket=bucket, Key=key, Body=content, **condition)
+            except ClientError as error:
+                if error_code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+                return False
+        return True
 
     def download_artifact(self, url: str, folder: Path) -> None:
         url = url.rstrip("/")
@@ -41,15 +64,12 @@ class S3:
             (folder / name).write_bytes(self.read(f"{url}/{name}"))
         (folder / MANIFEST).write_bytes(manifest)
 
+    def _get(self, url: str) -> tuple[bytes, str]:
+        bucket, key = _split(url)
+        found = self._client.get_object(Bucket=bucket, Key=key)
+        return found["Body"].read(), found["ETag"]
+
 
 def _split(url: str) -> tuple[str, str]:
     bucket, _, key = url.removeprefix("s3://").partition("/")
     return bucket, key
-
-
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except (BotoCoreError, ClientError) as error:
-        raise SetupError(f"cannot read {what}: {' '.join(str(error).split())}") from error

@@ -24,6 +24,7 @@ class Demonstration:
     """The tool's row in the catalog."""
     group: int
     """The same for all steps of conversations that open alike, so no fold splits them."""
+    masked: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,8 @@ def train_fused(task: Task) -> Fitted:
             np.float32
         )
         for step, scores in zip(steps, start.scores(problem.take(steps)), strict=True):
+            if task.steps[int(step)].masked:  # Good to learn from, but no evidence of recall.
+                continue
             evidence = data.evidence[step]
             like_logs = evidence.readable and likeness[step] >= least_likeness
             safeguards = Safeguards.of(evidence.untrained, evidence.required, uses, like_logs)

@@ -91,5 +91,7 @@ def _demonstrations(logs: Sequence[Logged], catalog: Catalog) -> list[Demonstrat
         opening = next((m.text for m in logged.conversation.messages if m.role == "user"), "")
         group = text_id(opening)
         for before, name in logged.steps():
-            steps += [Demonstration(before, row, group) for row in catalog.rows([name])]
+            steps += [
+                Demonstration(before, row, group, logged.masked) for row in catalog.rows([name])
+            ]
     return steps

@@ -8,16 +8,12 @@ import ssl
 import threading
 from typing import Any, NoReturn
 
-import boto3
-import botocore.session
-from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
+from toolmask.aws import aws_client, aws_setting
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.upstreams.http import Outgoing
-
-_CONFIG = Config(retries={"mode": "standard", "total_max_attempts": 1})
 
 
 class _Signed(Exception):
@@ -48,20 +44,12 @@ class AwsSigner:
         """Made on first use: /v1/select needs no AWS account."""
         with self._lock:
             if self._client is None:
-                client = boto3.Session().client(self._service, config=_CONFIG)
+                client = aws_client(self._service, attempts=1)
                 client.meta.events.register("provide-client-params", _take_raw_body)
                 client.meta.events.register("before-call", _put_raw_body)
                 client.meta.events.register("before-send", _hand_over)
                 self._client = client
             return self._client
-
-
-def aws_setting(name: str) -> str | None:
-    try:
-        value: str | None = botocore.session.get_session().get_config_variable(name)
-    except BotoCoreError:
-        return None  # The first call will name the fault.
-    return value
 
 
 def aws_certificates() -> ssl.SSLContext | bool:

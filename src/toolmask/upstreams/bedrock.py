@@ -7,6 +7,7 @@ from contextlib import aclosing
 import httpx2
 from botocore.eventstream import EventStreamBuffer, EventStreamMessage, ParserError
 
+from toolmask.aws import aws_setting
 from toolmask.core.errors import RequestError, StaleThinkingError
 from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall
@@ -20,7 +21,7 @@ from toolmask.formats.openai_to_converse.request import converse_request, strict
 from toolmask.formats.openai_to_converse.stream import Chunks
 from toolmask.formats.streams.converse import ERROR_STATUSES
 from toolmask.formats.thinking import MISMATCH, dropping_stale_thinking
-from toolmask.upstreams.aws_signer import AwsSigner, aws_certificates, aws_setting
+from toolmask.upstreams.aws_signer import AwsSigner, aws_certificates
 from toolmask.upstreams.http import Http, Outgoing, error_kind
 
 
@@ -62,7 +63,7 @@ class Bedrock:
             body = with_cache_points(body, call.cache, call.profile)
         if call.hint:
             body = converse.with_hint(body, call.hint)
-        return self._signer.sign(operation, body, modelId=call.model)
+        return self._signer.sign(operation, body, modelId=call.alias or call.model)
 
     async def _events(self, request: Outgoing) -> AsyncGenerator[Json]:
         frames = EventStreamBuffer()

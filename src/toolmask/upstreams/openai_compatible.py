@@ -63,6 +63,8 @@ class OpenAICompatible:
         body = call.body
         if call.wire == "converse":
             body = openai_request(body, call.model) | when_translated
+        if call.alias:
+            body = body | {"model": call.alias}
         if call.hint and body["messages"]:
             body = openai.with_hint(body, call.hint)
         headers = self._credentials or call.credentials

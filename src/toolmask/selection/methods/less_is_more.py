@@ -56,7 +56,8 @@ class LessIsMore:
             ranking = Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)
         else:
             ranking = Ranking(probabilities, shown)
-        return replace(ranking, usage=usage)
+        level = 1 + (group_score > tool_score) if ranking.reason is Reason.SHORTLIST else 3
+        return replace(ranking, usage=usage, level=level)
 
     def _in_any(self, groups: Flags, catalog: Catalog) -> Flags:
         return self._known.spread(np.sum(groups, axis=0, dtype=np.float32), catalog) > 0

@@ -25,6 +25,7 @@ class Ranking:
     usage: Usage = field(default_factory=Usage)
     called_for: Sequence[int] = ()
     """Rows of the tools that the conversation plainly asks for."""
+    level: int | None = None
 
     @classmethod
     def show_all(cls, probabilities: Floats, reason: Reason) -> "Ranking":

@@ -1,0 +1,140 @@
+"""The alarms. docs/operations.md says what to do about each."""
+
+from aws_cdk import Duration
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_lambda as lambda_
+from aws_cdk import aws_sns as sns
+from constructs import Construct
+
+from infra.config import Config
+from infra.signals import DAY, FIVE_MINUTES, HOUR, Signals
+from toolmask.telemetry.metrics import Metric
+
+_AT_LEAST = cloudwatch.ComparisonOperator.GREATER_THAN_OR_EQUAL_TO_THRESHOLD
+_BELOW = cloudwatch.ComparisonOperator.LESS_THAN_THRESHOLD
+
+
+class Alarms(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        name: str,
+        *,
+        config: Config,
+        signals: Signals,
+        cost_report: lambda_.Function,
+        topic: sns.ITopic,
+    ) -> None:
+        super().__init__(scope, name)
+        self._stack, self._topic, self._emulator = signals.stack, topic, config.emulator
+        self.all: list[cloudwatch.Alarm] = []
+        function, short = signals.function, FIVE_MINUTES
+
+        self._add(
+            "selection-p95",
+            "Selection is slow. Publish an artifact, which holds the tools' vectors.",
+            signals.metric(Metric.SELECTION_MS, short, "p95"),
+            500,
+            periods=3,
+        )
+        self._add(
+            "duration-p95",
+            "Requests are slow. The dashboard shows whether the model is the cause.",
+            function.metric_duration(statistic="p95", period=short),
+            Duration.seconds(60 if config.streaming else 25).to_milliseconds(),
+            periods=3,
+        )
+        self._add(
+            "errors",
+            "Requests are failing. Run the saved query Failures, and `toolmask doctor`.",
+            signals.formula(
+                "FILL(answered, 0) + FILL(crashed, 0)",
+                "Errors",
+                short,
+                answered=Metric.ERRORS,
+                crashed=function.metric_errors(),
+            ),
+            3,
+        )
+        self._add(
+            "throttles",
+            "Lambda or the model is throttling. Raise `-c concurrency=`, or the Bedrock quota.",
+            signals.formula(
+                "FILL(by_model, 0) + FILL(by_lambda, 0)",
+                "Throttles",
+                short,
+                by_model=Metric.THROTTLES,
+                by_lambda=function.metric_throttles(),
+            ),
+            3,
+        )
+        self._add(
+            "recall",
+            "The shortlist lacks needed tools. Run `toolmask rollback`, or train on fresh logs.",
+            signals.recall(DAY, fewest_calls=30),
+            95,
+            _BELOW,
+        )
+        self._add(
+            "negative-savings",
+            "By estimate, all tools from cache would have cost less. Run `toolmask eval`.",
+            signals.formula(
+                "IF(spent >= 0.1, 100 * saved / spent)",
+                "Estimated saving, % of spend",
+                DAY,
+                saved=Metric.SAVING,
+                spent=Metric.COST,
+            ),
+            -5,
+            _BELOW,
+        )
+        self._add(
+            "token-spike",
+            "Far more tokens than this tier expects. Find the key on the dashboard.",
+            signals.formula(
+                "sent + received",
+                "Tokens",
+                HOUR,
+                sent=Metric.INPUT_TOKENS,
+                received=Metric.OUTPUT_TOKENS,
+            ),
+            config.tier.token_spike_per_hour,
+        )
+        self._add(
+            "artifact",
+            "The live artifact cannot be used. The log says why; run `toolmask rollback`.",
+            signals.metric(Metric.ARTIFACT_FAULTS, short),
+            1,
+        )
+        self._add(
+            "cost-report",
+            "The daily cost report failed. Is Cost Explorer enabled for this account?",
+            cost_report.metric_errors(period=DAY),
+            1,
+        )
+
+    def _add(
+        self,
+        name: str,
+        description: str,
+        metric: cloudwatch.IMetric,
+        threshold: float,
+        comparison: cloudwatch.ComparisonOperator = _AT_LEAST,
+        periods: int = 1,
+    ) -> None:
+        if self._emulator and isinstance(metric, cloudwatch.MathExpression):
+            return
+        alarm = cloudwatch.Alarm(
+            self,
+            name,
+            alarm_name=f"{self._stack}-{name}",
+            alarm_description=description,
+            metric=metric,
+            threshold=threshold,
+            comparison_operator=comparison,
+            evaluation_periods=periods,
+            treat_missing_data=cloudwatch.TreatMissingData.NOT_BREACHING,
+        )
+        alarm.add_alarm_action(actions.SnsAction(self._topic))
+        self.all.append(alarm)

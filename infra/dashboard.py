@@ -1,0 +1,146 @@
+"""The dashboard, which answers five questions from the top, and the saved log queries."""
+
+from collections.abc import Sequence
+
+from aws_cdk import Duration
+from aws_cdk import aws_cloudwatch as cloudwatch
+from aws_cdk import aws_logs as logs
+from constructs import Construct
+
+from infra.config import Config
+from infra.signals import FIVE_MINUTES, HOUR, QUERIES, Signals, breakdown
+from toolmask.telemetry.metrics import KEY, MODEL, Metric
+
+
+class Dashboard(Construct):
+    def __init__(
+        self,
+        scope: Construct,
+        name: str,
+        *,
+        config: Config,
+        signals: Signals,
+        alarms: Sequence[cloudwatch.IAlarm],
+    ) -> None:
+        super().__init__(scope, name)
+        self._signals, self._logs = signals, [signals.function.log_group.log_group_name]
+        # Dashboards are global to an account, so the name holds the region.
+        self.name = f"{signals.stack}-{config.region}"
+        self._board = cloudwatch.Dashboard(
+            self, "Board", dashboard_name=self.name, default_interval=Duration.days(7)
+        )
+        self._money()
+        self._quality()
+        self._health(alarms)
+        self._section("By model and by key")
+        for title, field in (("By model", "model"), ("By key", "key_name")):
+            self._board.add_widgets(self._table(title, breakdown(field), 24))
+
+        for title, query in () if config.emulator else QUERIES.items():
+            logs.CfnQueryDefinition(
+                self,
+                title,
+                name=f"{signals.stack}/{title}",
+                query_string=query,
+                log_group_names=self._logs,
+            )
+
+    def _money(self) -> None:
+        signals = self._signals
+        sections = [
+            (
+                Metric.COST,
+                "What did it cost?",
+                "Model calls, at list prices. `toolmask costs` reads the real bill.",
+                "Spent",
+            ),
+            (
+                Metric.SAVING,
+                "What did it save?",
+                "An **estimate**, against all tools from the prompt cache.",
+                "Saved (estimate)",
+            ),
+        ]
+        for metric, question, note, title in sections:
+            self._section(
+                question,
+                cloudwatch.SingleValueWidget(
+                    title=f"{title}, $",
+                    metrics=[signals.metric(metric, HOUR, label=title)],
+                    set_period_to_time_range=True,
+                    width=8,
+                    height=6,
+                ),
+                _graph(f"{title} by model, $", signals.by(metric, MODEL)),
+                _graph(f"{title} by key, $", signals.by(metric, KEY)),
+                note=note,
+            )
+        tokens = (Metric.INPUT_TOKENS, Metric.CACHED_TOKENS, Metric.OUTPUT_TOKENS)
+        self._board.add_widgets(
+            _graph("Tokens", *(signals.metric(metric, HOUR) for metric in tokens)),
+            _graph("Requests by model", signals.by(Metric.REQUESTS, MODEL)),
+            _graph("Requests by key", signals.by(Metric.REQUESTS, KEY)),
+        )
+
+    def _quality(self) -> None:
+        signals = self._signals
+        second_calls = signals.formula(
+            "100 * repeated / requests",
+            "Per 100 requests",
+            HOUR,
+            repeated=Metric.RECOVERIES,
+            requests=Metric.REQUESTS,
+        )
+        self._section(
+            "Does it miss tools?",
+            _graph("Recall", signals.recall(Duration.hours(6))),
+            _graph("Second calls after a miss", second_calls),
+            self._table("Why each list", QUERIES["Fallback levels"]),
+            note="Recall comes from observed and control conversations alone.",
+        )
+
+    def _health(self, alarms: Sequence[cloudwatch.IAlarm]) -> None:
+        signals, function, short = self._signals, self._signals.function, FIVE_MINUTES
+        percentiles = ("p50", "p95", "p99")
+        self._section(
+            "Is it slow?",
+            _graph(
+                "Selection, ms",
+                *(signals.metric(Metric.SELECTION_MS, short, p, p) for p in percentiles),
+            ),
+            _graph(
+                "Model, ms", *(signals.metric(Metric.MODEL_MS, short, p, p) for p in percentiles)
+            ),
+            _graph(
+                "Whole function, ms",
+                *(function.metric_duration(statistic=p, label=p) for p in percentiles),
+            ),
+        )
+        ours = (Metric.ERRORS, Metric.THROTTLES, Metric.FAULTS, Metric.ARTIFACT_FAULTS)
+        self._section(
+            "Is it failing?",
+            _graph("Gateway", *(signals.metric(metric, short) for metric in ours)),
+            _graph(
+                "Lambda and API Gateway",
+                function.metric_errors(),
+                function.metric_throttles(),
+                signals.api.metric_client_error(),
+                signals.api.metric_server_error(),
+            ),
+            cloudwatch.AlarmStatusWidget(title="Alarms", alarms=[*alarms], width=8, height=6),
+            note="Faults are of the selector or a store; those requests still succeeded.",
+        )
+
+    def _section(self, question: str, *widgets: cloudwatch.IWidget, note: str = "") -> None:
+        heading = cloudwatch.TextWidget(markdown=f"## {question}\n{note}", width=24, height=2)
+        self._board.add_widgets(heading)
+        self._board.add_widgets(*widgets)
+
+    def _table(self, title: str, query: str, width: int = 8) -> cloudwatch.LogQueryWidget:
+        return cloudwatch.LogQueryWidget(
+            title=title, log_group_names=self._logs, query_string=query, width=width
+        )
+
+
+def _graph(title: str, *metrics: cloudwatch.IMetric) -> cloudwatch.GraphWidget:
+    return cloudwatch.GraphWidget(title=title, left=[*metrics], width=8)

@@ -1,0 +1,37 @@
+"""`toolmask doctor`."""
+
+import click
+
+from toolmask.cli.options import needing, option
+from toolmask.cli.selector_options import URL
+from toolmask.core.errors import InputError, SetupError
+from toolmask.evaluation.tables import printable
+
+_BY_HAND = """
+A client cannot check these:
+  Alarms reach you: confirm the email subscription, then run `aws cloudwatch set-alarm-state`.
+  Spend is tagged: run `toolmask costs` after two days; it says if the tag is not active."""
+
+
+@click.command()
+@click.argument("url")
+@option("--key", help="The gateway's key. Give it as a variable, not as a flag.")
+@option(
+    "--model", "models", multiple=True, help="A model to check. Without it: all that are listed."
+)
+@option("--quick", is_flag=True, help="Leave out the two streams, of half a minute each.")
+def doctor(url: str, key: str | None, models: tuple[str, ...], quick: bool) -> None:
+    """Check a live gateway, and say what to fix. It makes a few real model calls."""
+    if not URL.fullmatch(url):
+        raise InputError("give the gateway's URL, such as the stack's Url output")
+    with needing("serve"):
+        from toolmask.operations.doctor import Doctor
+    failed = 0
+    for title, finding in Doctor(url, key and key.strip()).findings(models, streams=not quick):
+        click.echo(printable(f"{finding.status:9}  {title}: {finding.detail}"))
+        if finding.advice:
+            click.echo(f"{'':9}  {finding.advice}")
+        failed += finding.status == "FAILED"
+    click.echo(_BY_HAND)
+    if failed:
+        raise SetupError(f"checks that failed: {failed}")

@@ -1,0 +1,187 @@
+"""The checks of a deployment that a client can make, each with what to do if it fails."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+from urllib.parse import quote
+
+import httpx2
+from botocore.eventstream import EventStreamBuffer, ParserError
+
+from toolmask.core.json_data import Json
+from toolmask.formats import converse, openai
+
+LONG_STREAM_SECONDS = 32
+"""Past the 29 after which API Gateway gives up on a whole response."""
+_ALL_AT_ONCE_SECONDS = 0.2
+_COUNT = "Count from 1 to 5000, one number to a line. Do not stop early or skip any."
+_ASK = "Work out which city is the capital of Norway, then get its weather with the tool."
+_SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+_TOOLS = [("get_weather", "Gets a city's weather."), ("get_hotels", "Lists a city's hotels.")]
+# By a part of the error's text. The first that matches is given.
+_ADVICE = {
+    "missing or wrong key": "Set TOOLMASK_KEY to a key from `toolmask keys create`.",
+    "not allowed here": "Add the model to `-c models=` and deploy again.",
+    "project/default": "The role may use project/default, so look for an SCP that denies it.",
+    "aws-marketplace": "Have an administrator call the model once, to subscribe the account.",
+    "use case": "Submit Anthropic's use-case form in the Bedrock console.",
+    "not authorized": "Look for an SCP that denies the profile's regions, or use a regional one.",
+    "model identifier": "Deploy with an id from `aws bedrock list-inference-profiles`.",
+    "inference profile": "Deploy with an id from `aws bedrock list-inference-profiles`.",
+    "bound to a different": "drop_block did not work. Run `toolmask policy observe`.",
+    "block_binding": "drop_block was refused. Run `toolmask policy observe`.",
+    "status 403": "Check the URL's stage, and the key: a new one can take a minute or two.",
+    "status 404": "Give the stack's Url output.",
+    "status 429": "Wait, or raise the key's limits or the account's Bedrock quota.",
+    "status 504": "The answer outlasted API Gateway. Deploy with `-c streaming=true`.",
+    "status 5": "Read the function's log. If onnxruntime aborts, try `-c architecture=x86_64`.",
+    "Checksum": "The stream was altered on its way. Check `-c adapterVersion=` and any proxy.",
+    "": "Check the URL and your network, then read the function's log.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    status: Literal["ok", "FAILED", "not shown"]
+    detail: str
+    advice: str = ""
+
+
+class _Failure(Exception):
+    pass
+
+
+class Doctor:
+    def __init__(self, url: str, key: str | None) -> None:
+        headers = {"authorization": f"Bearer {key}"} if key else {}
+        base = url.rstrip("/").removesuffix("/v1")
+        self._http = httpx2.Client(base_url=base, headers=headers, timeout=120)
+        self._models: list[str] = []
+
+    def findings(self, models: Sequence[str], streams: bool) -> Iterator[tuple[str, Finding]]:
+        yield "Reaches the gateway", (reached := _finding(self._reach))
+        if reached.status != "ok":
+            return
+        yield "Has its artifact", _finding(self._artifact)
+        yield "Runs the encoder", _finding(self._encoder)
+        working = []
+        for model in models or self._models:
+            yield f"Tool loop on {model}", (loop := _finding(partial(self._tool_loop, model)))
+            working += [model] if loop.status != "FAILED" else []
+        for model in working[:1] if streams else []:
+            yield "Long stream, as SSE", _finding(partial(self._sse, model))
+            yield "Long stream, as AWS events", _finding(partial(self._event_stream, model))
+
+    def _reach(self) -> Finding:
+        self._models = [entry["id"] for entry in self._json("/v1/models")["data"]]
+        return Finding("ok", f"the key is accepted; models listed: {len(self._models)}")
+
+    def _artifact(self) -> Finding:
+        health = self._json("/health")
+        detail = f"{health['status']}: artifact {health['artifact']}, policy {health['policy']}"
+        if health["status"] == "ready":
+            return Finding("ok", detail)
+        return Finding(
+            "FAILED", detail, "Run `toolmask rollback`; the function's log has the cause."
+        )
+
+    def _encoder(self) -> Finding:
+        tools = [openai.definition(*tool, _SCHEMA) for tool in _TOOLS]
+        answer = self._json("/v1/select", {"messages": "Will it rain in Oslo?", "tools": tools})
+        if answer["reason"] == "no artifact":
+            return Finding("not shown", "there is no artifact to run")
+        if answer["reason"] in ("selector failed", "selector slow"):
+            return Finding("FAILED", answer["reason"], _ADVICE["status 5"])
+        return Finding("ok", f"ranked {answer['ranking'][0][0]} first")
+
+    def _tool_loop(self, model: str) -> Finding:
+        """The second step has another tool list, as after a miss."""
+        path, tools = _path(model, "converse"), [converse.definition(*t, _SCHEMA) for t in _TOOLS]
+        messages: list[Json] = [{"role": "user", "content": [{"text": _ASK}]}]
+        body = {"messages": messages, "inferenceConfig": {"maxTokens": 2000}}
+        said = converse.reply_message(self._json(path, body | {"toolConfig": {"tools": tools[:1]}}))
+        uses = [block["toolUse"] for block in said["content"] if "toolUse" in block]
+        if not uses:
+            return Finding("not shown", "it answers, but called no tool")
+        results = [{"toolUseId": use["toolUseId"], "content": [{"text": "Rain"}]} for use in uses]
+        messages += [said, {"role": "user", "content": [{"toolResult": r} for r in results]}]
+        self._json(path, body | {"toolConfig": {"tools": tools}})
+        thought = "with" if converse.has_signed_thinking(body) else "with no"
+        return Finding("ok", f"survives a change of tool list, {thought} signed thinking")
+
+    def _sse(self, model: str) -> Finding:
+        messages = [{"role": "user", "content": _COUNT}]
+        body = {"model": model, "messages": messages, "max_tokens": 16_000, "stream": True}
+
+        def texts(response: httpx2.Response) -> Iterator[None]:
+            for event in httpx2.EventSource(response):
+                if event.data.startswith('{"error"'):
+                    raise _Failure(event.data)
+                if event.data == "[DONE]":
+                    return
+                yield
+            raise _Failure("the stream was cut")
+
+        return self._stream("/v1/chat/completions", body, texts)
+
+    def _event_stream(self, model: str) -> Finding:
+        messages = [{"role": "user", "content": [{"text": _COUNT}]}]
+        body = {"messages": messages, "inferenceConfig": {"maxTokens": 16_000}}
+
+        def events(response: httpx2.Response) -> Iterator[None]:
+            frames = EventStreamBuffer()
+            for data in response.iter_bytes():
+                frames.add_data(data)
+                for frame in frames:
+                    if frame.headers[":message-type"] != "event":
+                        raise _Failure(frame.payload.decode())
+                    if frame.headers[":event-type"] == "messageStop":
+                        return
+                    yield
+            raise _Failure("the stream was cut")
+
+        return self._stream(_path(model, "converse-stream"), body, events)
+
+    def _stream(
+        self, path: str, body: Json, events: Callable[[httpx2.Response], Iterator[None]]
+    ) -> Finding:
+        started, arrivals = time.monotonic(), []
+        with self._http.stream("POST", path, json=body) as response:
+            _check(response)
+            for _ in events(response):
+                arrivals.append(time.monotonic() - started)
+                if (
+                    arrivals[-1] > LONG_STREAM_SECONDS
+                    and arrivals[-1] - arrivals[0] > _ALL_AT_ONCE_SECONDS
+                ):
+                    return Finding("ok", f"still arriving after {arrivals[-1]:.0f} seconds")
+        if arrivals and arrivals[-1] - arrivals[0] > _ALL_AT_ONCE_SECONDS:
+            return Finding(
+                "not shown", f"it streams, but the model stopped at {arrivals[-1]:.0f} s"
+            )
+        advice = "Deploy with `-c streaming=true`, and check for a proxy that buffers."
+        return Finding("FAILED", "the whole answer arrived at once", advice)
+
+    def _json(self, path: str, body: Json | None = None) -> Json:
+        response = self._http.request("GET" if body is None else "POST", path, json=body)
+        _check(response)
+        return dict(response.json())
+
+
+def _path(model: str, operation: str) -> str:
+    return f"/model/{quote(model, safe='')}/{operation}"
+
+
+def _check(response: httpx2.Response) -> None:
+    if not response.is_success:
+        raise _Failure(f"status {response.status_code}: {response.read().decode(errors='replace')}")
+
+
+def _finding(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except (_Failure, httpx2.HTTPError, ParserError, LookupError, TypeError, ValueError) as error:
+        detail = " ".join(str(error).split())[:500] or type(error).__name__
+        return Finding("FAILED", detail, next(_ADVICE[part] for part in _ADVICE if part in detail))

@@ -1,0 +1,39 @@
+"""A record as a Powertools log line, EMF metrics and an X-Ray subsegment."""
+
+import sys
+
+from aws_lambda_powertools import Logger
+from aws_lambda_powertools.metrics import EphemeralMetrics
+
+from toolmask.core.record import Record
+from toolmask.telemetry.metrics import BROKEN_DOWN, KEY, MODEL, NAMESPACE, STACK, Metric, measure
+from toolmask.telemetry.xray import XRay, trace_context
+
+MESSAGE = "request"
+
+
+class CloudWatch:
+    def __init__(self, stack: str) -> None:
+        self._stack, self._xray = stack, XRay()
+        # Not named "toolmask", whose own warnings are plain text on standard error.
+        self._log = Logger("gateway", level="INFO", location=None)
+
+    def __call__(self, record: Record) -> None:
+        trace = {"trace_id": root} if (root := trace_context(record).get("Root")) else {}
+        self._log.info(MESSAGE, extra=record.fields() | trace)
+        values = measure(record)
+        self._put(values, {})
+        some = {metric: values[metric] for metric in BROKEN_DOWN if metric in values}
+        for dimension, value in ((MODEL, record.model), (KEY, record.key_name)):
+            if value:
+                self._put(some, {dimension: value})
+        sys.stdout.flush()  # Now, because Lambda freezes the process after the answer.
+        self._xray.send(record)
+
+    def _put(self, values: dict[Metric, float], dimensions: dict[str, str]) -> None:
+        metrics = EphemeralMetrics(namespace=NAMESPACE)
+        for name, value in ({STACK: self._stack} | dimensions).items():
+            metrics.add_dimension(name, value)
+        for metric, number in values.items():
+            metrics.add_metric(metric.value, metric.unit, number)
+        metrics.flush_metrics()

@@ -1,0 +1,60 @@
+"""The metrics of a record. The dashboard and the alarms are built from these same names."""
+
+from enum import StrEnum
+
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason
+
+NAMESPACE = "toolmask"
+STACK, MODEL, KEY = "Stack", "Model", "Key"
+_SELECTOR_FAULTS = (Reason.SELECTOR_FAILED, Reason.SELECTOR_SLOW)
+
+
+class Metric(StrEnum):
+    REQUESTS = "Requests"
+    ERRORS = "Errors"
+    THROTTLES = "ModelThrottles"
+    FAULTS = "Faults"
+    ARTIFACT_FAULTS = "ArtifactFaults"
+    SELECTION_MS = "SelectionLatency"
+    MODEL_MS = "ModelLatency"
+    INPUT_TOKENS = "InputTokens"
+    OUTPUT_TOKENS = "OutputTokens"
+    CACHED_TOKENS = "CachedTokens"
+    COST = "CostUsd"
+    SAVING = "EstimatedSavingUsd"
+    RECOVERIES = "Recoveries"
+    UNMASKED_CALLS = "UnmaskedCalls"
+    UNMASKED_MISSES = "UnmaskedMisses"
+
+    @property
+    def unit(self) -> str:
+        if self in (Metric.SELECTION_MS, Metric.MODEL_MS):
+            return "Milliseconds"
+        return "None" if self in (Metric.COST, Metric.SAVING) else "Count"
+
+
+# Each metric is paid for again for every model and every key, so the rest is left to log queries.
+BROKEN_DOWN = (Metric.REQUESTS, Metric.COST, Metric.SAVING)
+
+
+def measure(record: Record) -> dict[Metric, float]:
+    is_degraded = record.store_error or record.capture_error or record.fallback in _SELECTOR_FAULTS
+    values: dict[Metric, float | None] = {
+        Metric.REQUESTS: 1,
+        Metric.ERRORS: int(record.status >= 500),
+        Metric.THROTTLES: int(record.status == 429),
+        Metric.FAULTS: int(bool(is_degraded)),
+        Metric.ARTIFACT_FAULTS: int(bool(record.artifact_fault)),
+        Metric.SELECTION_MS: record.select_ms if record.offered else None,
+        Metric.MODEL_MS: record.model_ms,
+        Metric.INPUT_TOKENS: record.input_tokens,
+        Metric.OUTPUT_TOKENS: record.output_tokens,
+        Metric.CACHED_TOKENS: record.cache_read_tokens,
+        Metric.COST: record.cost_usd,
+        Metric.SAVING: record.estimated_saving_usd,
+        Metric.RECOVERIES: record.recoveries or 0,
+        Metric.UNMASKED_CALLS: record.unmasked_calls,
+        Metric.UNMASKED_MISSES: record.unmasked_misses,
+    }
+    return {metric: value for metric, value in values.items() if value is not None}

@@ -1,0 +1,101 @@
+"""What `cdk synth` writes, and ways to read it."""
+
+import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tests.support.emulator import cdk
+
+VIRGINIA, TOKYO = "us-east-1", "ap-northeast-1"
+FORMS = {
+    "small-virginia": [VIRGINIA],
+    "small-tokyo": [TOKYO],
+    "medium-virginia": [
+        *(VIRGINIA, "tier=medium", "stage=dev"),
+        *("capture=true", "email=Ops@example.com", "anomalyMonitor=new"),
+    ],
+    "medium-tokyo": [TOKYO, "tier=medium"],
+    "large-virginia": [VIRGINIA, "tier=large"],
+    "large-tokyo": [TOKYO, "tier=large", "capture=true", "anomalyMonitor=new"],
+    "other-choices": [
+        *(VIRGINIA, "streaming=false", "architecture=x86_64", "artifact=shop/v1"),
+        "models=global.anthropic.claude-sonnet-5-5,amazon.nova-lite-v1:0",
+        "anomalyMonitor=arn:aws:ce::000000000000:anomalymonitor/abc",
+        *("pin=askUser,think*", "control=0.1"),
+    ],
+}
+
+
+def text(value):
+    """A template value with its references spelled as ${Name}."""
+    if isinstance(value, str):
+        return value
+    if "Fn::Join" in value:
+        return value["Fn::Join"][0].join(map(text, value["Fn::Join"][1]))
+    name = value.get("Ref") or value.get("Fn::GetAtt", ["?"])[0]
+    return "${" + re.sub("[0-9A-F]{8}$", "", name) + "}"
+
+
+def _listed(value):
+    return value if isinstance(value, list) else [value]
+
+
+@dataclass
+class Assembly:
+    folder: Path
+
+    @property
+    def template_file(self):
+        return next(self.folder.glob("*.template.json"))
+
+    @cached_property
+    def template(self):
+        return json.loads(self.template_file.read_text())
+
+    def resources(self, kind):
+        return [r for r in self.template["Resources"].values() if r["Type"] == f"AWS::{kind}"]
+
+    def all_properties(self, kind):
+        return [resource["Properties"] for resource in self.resources(kind)]
+
+    def properties(self, kind):
+        (found,) = self.all_properties(kind)
+        return found
+
+    def function(self, name):
+        resources = self.template["Resources"]
+        return next(resources[key] for key in resources if key[:-8] == f"{name}Function")
+
+    @property
+    def gateway(self):
+        return self.function("Gateway")
+
+    def variables(self, function):
+        return {k: text(v) for k, v in function["Properties"]["Environment"]["Variables"].items()}
+
+    def asset(self, resource):
+        return self.folder / resource["Metadata"]["aws:asset:path"]
+
+    def grants(self):
+        """(role, action, resource, the inference profiles that the call must go through)."""
+        found = set()
+        for policy in self.all_properties("IAM::Policy"):
+            (role,) = policy["Roles"]
+            for statement in policy["PolicyDocument"]["Statement"]:
+                condition = statement.get("Condition", {}).get("StringEquals", {})
+                through = tuple(map(text, condition.get("bedrock:InferenceProfileArn", [])))
+                found |= {
+                    (text(role), action, text(resource), through)
+                    for action in _listed(statement["Action"])
+                    for resource in _listed(statement["Resource"])
+                }
+        return found
+
+
+def synth(folder, region, *context):
+    settings = [part for setting in context for part in ("-c", setting)]
+    env = {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
+    cdk("synth", "--quiet", "-o", folder, *settings, env=env)
+    return Assembly(folder)

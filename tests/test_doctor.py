@@ -1,0 +1,62 @@
+"""`toolmask doctor`, against a gateway on loopback."""
+
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.environment import CLOSED_PORT_URL
+from tests.support.samples import MODEL
+from tests.support.standins import aws_error
+from tests.support.turns import Cut, Turn
+from toolmask.cli.main import toolmask
+
+KEY = "a-key-of-16-characters"
+
+
+def doctor(url, *options, key=KEY):
+    result = CliRunner().invoke(toolmask, ["doctor", url, *options], env={"TOOLMASK_KEY": key})
+    return result.exit_code, result.stdout
+
+
+@pytest.fixture
+def url(serve, monkeypatch):
+    monkeypatch.setattr("toolmask.operations.doctor.LONG_STREAM_SECONDS", 0.5)
+    return serve("--keys", KEY, "--models", MODEL).url
+
+
+def test_a_sound_gateway_passes_every_check(url, bedrock):
+    counting = Turn(text="12345" * 400, pause=lambda _: time.sleep(0.05))
+    bedrock.thinks, bedrock.script = True, ["get_weather", [], counting, counting]
+    status, printed = doctor(f"{url}/v1/")
+    assert (status, printed.count("\nok "), "with signed thinking" in printed) == (0, 6, True)
+    assert len(bedrock.refusals) == 1  # So the change of list was really put to the test.
+
+
+@pytest.mark.parametrize(
+    ("message", "advice"),
+    [
+        ("is not authorized to perform bedrock:InvokeModel on project/default", "look for an SCP"),
+        ("is not authorized to perform aws-marketplace:Subscribe", "Have an administrator"),
+        ("The provided model identifier is invalid.", "list-inference-profiles"),
+    ],
+)
+def test_a_refusal_of_bedrocks_comes_with_what_to_fix(url, bedrock, message, advice):
+    bedrock.script = [aws_error(403, "AccessDeniedException", message)]
+    status, printed = doctor(url)
+    assert (status, message in printed, advice in printed) == (1, True, True)
+
+
+def test_a_cut_stream_fails(url, bedrock):
+    def cut(event):
+        if "messageStop" in event:
+            raise Cut(cleanly=True)
+
+    bedrock.script = [[], *[Turn(pause=cut)] * 2]
+    status, printed = doctor(url)
+    assert (status, printed.count("FAILED"), "called no tool" in printed) == (1, 2, True)
+
+
+def test_a_wrong_key_or_address_is_named(url):
+    assert "Set TOOLMASK_KEY" in doctor(url, key="wrong")[1]
+    assert "Check the URL" in doctor(CLOSED_PORT_URL)[1]
