@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import socket
 import subprocess
@@ -18,7 +19,7 @@ import httpx2
 from benchmarks.data import ROOT
 from benchmarks.loopback import scratch_folder
 from benchmarks.scoring import print_table
-from layers.build import Bundle, Target, build
+from layers.build import LAMBDA_PYTHON, Bundle, Target, build, find_python
 from tests.support.emulator import create_table, run_ministack
 from tests.support.environment import pointed_at
 from tests.support.logs import invoke
@@ -51,9 +52,9 @@ _LAMBDA_BODY_BYTES = 6 * 2**20
 class Machine:
     """Runs the bundle as Lambda would: its `python3` sees the layer's packages and no others."""
 
-    def __init__(self, bundle: Bundle, scratch: Path, cores: set[int]) -> None:
+    def __init__(self, bundle: Bundle, interpreter: str, scratch: Path, cores: set[int]) -> None:
         python = scratch / "python3"
-        python.write_text(f'#!/bin/sh\nexec {Path(sys.executable).resolve()} -S -B "$@"\n')
+        python.write_text(f'#!/bin/sh\nexec {interpreter} -S -B "$@"\n')
         python.chmod(0o755)
         self._bundle, self._python, self._cores = bundle, python, cores
         self._environment = os.environ | {
@@ -129,8 +130,11 @@ def published(scratch: Path, name: str, *options: object) -> str:
 @click.command(help=__doc__)
 @click.option("--runs", default=11, show_default=True)
 @click.option("--encoder", "encoders", multiple=True, help="An exported encoder to measure too.")
-def main(runs: int, encoders: tuple[str, ...]) -> None:
-    bundle, rows = build(Target.this_machine()), []
+@click.option("--cores", default=2, show_default=True, help="For the bundle and the script alike.")
+def main(runs: int, cores: int, encoders: tuple[str, ...]) -> None:
+    if not (interpreter := find_python(LAMBDA_PYTHON)):
+        raise click.ClickException(f"this needs Python {LAMBDA_PYTHON}, as on Lambda")
+    bundle, rows = build(Target.aws_lambda(platform.machine())), []
     longest = _REQUEST | {"messages": [user(f"{REFUND}. " * (_LAMBDA_BODY_BYTES // len(REFUND)))]}
     traffic = [_REQUEST | {"messages": [user(f"{REFUND} {n}")]} for n in range(200)] + [longest]
     with (
@@ -140,8 +144,7 @@ def main(runs: int, encoders: tuple[str, ...]) -> None:
     ):
         model.strict = False
         os.environ.update(pointed_at(emulator), AWS_ENDPOINT_URL_BEDROCK_RUNTIME=model.url)
-        # One core, as at 1,769 MB, where the bundle cannot gain from working in parallel.
-        machine = Machine(bundle, scratch, {max(os.sched_getaffinity(0))})
+        machine = Machine(bundle, interpreter, scratch, {*sorted(os.sched_getaffinity(0))[-cores:]})
         cases = {"A published artifact": published(scratch, "default")}
         cases["Nothing published: 110 tools to embed"] = "s3://default/none"
         for number, encoder in enumerate(encoders):

@@ -1,6 +1,8 @@
 """Builds the encoder layer and the function's code. `python -m layers.build` prints their size."""
 
+import gzip
 import hashlib
+import json
 import platform
 import shutil
 import subprocess
@@ -11,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from toolmask.core.errors import SetupError
+from toolmask.core.json_data import Json, compact_json
 from toolmask.selection.encoder_files import BUNDLED_PACKAGE, locate_encoder
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,6 +22,7 @@ LAMBDA_PYTHON = "3.14"
 # Lambda allows 250 MB with all layers; the rest is room for the web adapter and an operator's own.
 MAX_MIB = 200
 
+_AWS_SERVICES = ("bedrock-runtime", "ce", "dynamodb", "s3", "sns", "sts")
 _UNUSED = (
     "bin",
     ".lock",
@@ -65,7 +69,7 @@ class Bundle:
 
 def build(target: Target, max_mib: float = MAX_MIB) -> Bundle:
     """Each folder is named for its inputs, and is built only if it does not exist."""
-    interpreter = _find_python(target.python)
+    interpreter = find_python(target.python)
     settings = f"{target} {interpreter is not None}"
     code = [*(ROOT / "src/toolmask").rglob("*"), *(ROOT / "lambdas/gateway").rglob("*")]
     pins = [REQUIREMENTS, ROOT / "src/toolmask/selection/encoders.json"]
@@ -91,11 +95,34 @@ def _layer(folder: Path, target: Target) -> None:
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
+    _slim_aws_data(packages / "botocore/data")
     encoder, bundled = locate_encoder(), packages / BUNDLED_PACKAGE
     bundled.mkdir()
     (bundled / "__init__.py").touch()
     for file in (encoder.model, encoder.tokenizer):
         shutil.copyfile(file, bundled / file.name)
+
+
+def _slim_aws_data(data: Path) -> None:
+    """botocore reads this at each cold start: every service's name, and the manual of each."""
+    for service in data.iterdir():
+        if service.is_dir() and service.name not in _AWS_SERVICES:
+            shutil.rmtree(service)
+    for model in data.glob("*/*/service-2.json.gz"):
+        fields = json.loads(gzip.decompress(model.read_bytes()), object_hook=_undocumented)
+        model.write_bytes(gzip.compress(compact_json(fields).encode(), mtime=0))
+    endpoints = json.loads((data / "endpoints.json").read_bytes())
+    for partition in endpoints["partitions"]:
+        partition["services"] = {
+            n: s for n, s in partition["services"].items() if n in _AWS_SERVICES
+        }
+    (data / "endpoints.json").write_text(compact_json(endpoints))
+
+
+def _undocumented(fields: Json) -> Json:
+    return (
+        fields | {"documentation": ""} if isinstance(fields.get("documentation"), str) else fields
+    )
 
 
 def _function(folder: Path) -> None:
@@ -123,7 +150,7 @@ def _built(name: str, interpreter: str | None, fill: Callable[[Path], None]) -> 
     return folder
 
 
-def _find_python(version: str) -> str | None:
+def find_python(version: str) -> str | None:
     found = subprocess.run(
         ["uv", "python", "find", "--no-project", f"cpython@{version}"],
         capture_output=True,

@@ -120,7 +120,7 @@ def test_an_artifact_that_cannot_be_had_is_asked_for_again(
 
 
 def test_a_hanging_artifact_store_holds_up_no_request(serve, monkeypatch, hang):
-    monkeypatch.setattr("toolmask.stores.s3.S3.download_artifact", hang)
+    monkeypatch.setattr("toolmask.stores.s3.S3.read", hang)
     monkeypatch.setattr("toolmask.gateway.live._START_SECONDS", 0)
     agent = OpenAIAgent(serve("--artifact", "s3://bucket/shop"))
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")

@@ -1,18 +1,18 @@
-"""Makes AWS clients, which share one copy of botocore's data: reading it is most of their cost."""
+"""Makes AWS clients, and explains their errors."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
-import botocore.loaders
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from toolmask.core.errors import SetupError
 
-_LOADER = botocore.loaders.create_loader()
 _LOCK = threading.Lock()
 
 
@@ -27,18 +27,37 @@ def aws_client(
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
     with _LOCK:
-        session = botocore.session.get_session()
-        session.register_component("data_loader", _LOADER)
-        if (
-            session.get_credentials() is None and service != "bedrock-runtime"
-        ):  # It has API keys too.
-            raise NoCredentialsError
-        return session.create_client(service, region, config=config)
+        session = _session()
+        try:
+            # Bedrock also takes an API key, so there only a call can tell.
+            if session.get_credentials() is None and service != "bedrock-runtime":
+                raise NoCredentialsError
+            return session.create_client(service, region, config=config)
+        except BotoCoreError:
+            forget_settings()
+            raise
+
+
+def forget_settings() -> None:
+    """The next client looks for credentials and a region afresh."""
+    _session_for.cache_clear()
+
+
+def _session() -> Any:
+    """Shared, because making one and reading its data is much of a cold start."""
+    return _session_for(
+        frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+    )
+
+
+@lru_cache(maxsize=1)
+def _session_for(variables: frozenset[tuple[str, str]]) -> Any:
+    return botocore.session.get_session()
 
 
 def aws_setting(name: str) -> str | None:
     try:
-        value: str | None = botocore.session.get_session().get_config_variable(name)
+        value: str | None = _session().get_config_variable(name)
     except BotoCoreError:
         return None  # The first call will name the fault.
     return value

@@ -119,8 +119,7 @@ class Selector:
         """Raises SetupError unless it can rank. Checksums show only that the files are whole."""
         if self.artifact.method == "less-is-more" and not self.note:
             return  # It would cost a call of the Recommender.
-        tools = [{"name": name} for name in (*self.artifact.tools[:1], "a_new_tool")]
-        if self.select("Hello", tools).reason is Reason.SELECTOR_FAILED:
+        if self.select("Hello", [{"name": "greet"}]).reason is Reason.SELECTOR_FAILED:
             raise SetupError(f"the artifact {self.version} opens, but cannot rank")
 
     def select(self, messages: Any, tools: Any, *, always: Collection[str] = ()) -> Selection:

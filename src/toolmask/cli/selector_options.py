@@ -1,7 +1,6 @@
 """The options that choose a selector, which `select`, `eval` and `serve` share."""
 
 import re
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -82,9 +81,8 @@ class SelectorOptions:
             return self._selector(Path(artifact) if artifact else None)
         with needing("serve"):
             from toolmask.stores.s3 import S3
-        with tempfile.TemporaryDirectory(prefix="toolmask-") as folder:
-            S3(_S3_SECONDS).download_artifact(artifact, Path(folder))
-            return self._selector(Path(folder))
+        with S3(_S3_SECONDS).artifact_copy(artifact) as folder:
+            return self._selector(folder)
 
     def _selector(self, folder: Path | None) -> Selector:
         return Selector(

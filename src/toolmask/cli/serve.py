@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from toolmask.cli.logs import read
 from toolmask.cli.options import comma_separated, needing, option, option_fields
 from toolmask.cli.policy_options import policy_options
 from toolmask.cli.selector_options import SelectorOptions, selector_options
@@ -17,6 +16,8 @@ from toolmask.policy.rules import Encoding, Policy, Rules
 
 if TYPE_CHECKING:
     from starlette.applications import Starlette
+
+_KEEP_ALIVE_SECONDS = 3600
 
 
 def _aliases(context: click.Context, parameter: click.Parameter, value: str) -> dict[str, str]:
@@ -92,14 +93,26 @@ def _s3_url(context: click.Context, parameter: click.Parameter, value: str | Non
 def serve(**options: Any) -> None:
     """Run the gateway for OpenAI and Converse clients. Give keys as variables, not as flags."""
     app = _app(options)
-    import uvicorn
-
     host = options["host"]
     listener = listen(host, options["port"])
     address = f"[{host}]" if ":" in host else host
     url = f"http://{address}:{listener.getsockname()[1]}"
     click.echo(f"Listening on {url} with the {options['policy']} policy", err=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off")).run([listener])
+    run(app, listener)
+
+
+def run(app: "Starlette", listener: socket.socket) -> None:
+    import uvicorn
+
+    config = uvicorn.Config(
+        app,
+        log_level="warning",
+        lifespan="off",
+        ws="none",
+        # Longer than a proxy in front keeps a connection, or it could reuse one as we close it.
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
+    uvicorn.Server(config).run([listener])
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -143,4 +156,6 @@ def _demonstrations(encoding: Encoding, log: str | None) -> Demonstrations:
         raise SetupError(
             "--encoding demonstrations needs --demonstrations LOG: an artifact holds no text"
         )
+    from toolmask.cli.logs import read
+
     return Demonstrations(logged.conversation for logged in read([log], None).conversations)

@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,8 @@ _CACHED_MESSAGES = 1024  # Apart from those, or traffic would push the tools out
 _IDENTIFIER = re.compile(r"(?<![!-~])[!-~]*[0-9@/_][!-~]*")
 # Short words of most Latin-script languages are in an English vocabulary too.
 _WORD_OR_FOREIGN_LETTER = re.compile(r"[a-zà-ɏ]{4,}|[^\W\d_a-zà-ɏ]")
+_LOADED: dict[str, tuple[Any, Any]] = {}
+_LOADING = threading.Lock()
 
 
 class Encoder:
@@ -27,20 +31,8 @@ class Encoder:
         """`known` holds vectors by the `text_id` of their texts, which are then not embedded."""
         self.files = files
         self._known = known or {}
-        # onnxruntime sends usage events unless this is set before it is imported.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(
-            files.model, options, providers=["CPUExecutionProvider"]
-        )
+        self._session, self._tokenizer = _shared(files) if files.spec.published else _load(files)
         self._input_names = [node.name for node in self._session.get_inputs()]
-        tokenizer = Tokenizer.from_file(files.tokenizer)
-        tokenizer.padding = None
-        tokenizer.truncation = Truncation(files.spec.max_tokens)
-        self._tokenizer = tokenizer.compile()
         self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._known_or_encoded)
         self.embed_message = lru_cache(maxsize=_CACHED_MESSAGES)(self._encode_message)
 
@@ -72,6 +64,28 @@ class Encoder:
         words = _WORD_OR_FOREIGN_LETTER.findall(_IDENTIFIER.sub(" ", text).lower())
         known = sum(w.isascii() and self._tokenizer.token_to_id(w) is not None for w in words)
         return 2 * known >= len(words)
+
+
+def _shared(files: EncoderFiles) -> tuple[Any, Any]:
+    """A published encoder's files are pinned, so each new artifact can use the loaded ones."""
+    with _LOADING:
+        if files.spec.name not in _LOADED:
+            _LOADED[files.spec.name] = _load(files)
+        return _LOADED[files.spec.name]
+
+
+def _load(files: EncoderFiles) -> tuple[Any, Any]:
+    # onnxruntime sends usage events unless this is set before it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(files.model, options, providers=["CPUExecutionProvider"])
+    tokenizer = Tokenizer.from_file(files.tokenizer)
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(files.spec.max_tokens)
+    return session, tokenizer.compile()
 
 
 def text_id(text: str) -> int:

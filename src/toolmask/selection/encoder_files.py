@@ -65,6 +65,8 @@ def locate_encoder(name: str = DEFAULT_ENCODER, folder: Path | None = None) -> E
         folder = spec.export_folder
     elif folder is None and (bundled := find_spec(BUNDLED_PACKAGE)) and bundled.origin:
         folder = Path(bundled.origin).parent
+        if name == DEFAULT_ENCODER:  # The build has verified it, and it is read-only since.
+            return EncoderFiles(spec, folder / MODEL_FILE, folder / TOKENIZER_FILE)
     return EncoderFiles(
         spec,
         _verified(spec, MODEL_FILE, spec.model_sha256, folder),

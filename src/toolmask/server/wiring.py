@@ -31,7 +31,7 @@ from toolmask.telemetry import plain
 from toolmask.upstreams.connect import connect
 
 _SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
-_POINTER_SECONDS = 2
+_S3_SECONDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ def build_app(
     load_selector: Callable[[str | None], Selector],
     clock: Callable[[], float] = time.time,
 ) -> Starlette:
-    """`load_selector` takes a published artifact's URL, or None for the one in the options.
+    """`load_selector` takes a published artifact's folder, or None for the one in the options.
 
     It is called last, so that a wrong setting is refused at once.
     """
@@ -103,7 +103,8 @@ def _live(settings: Settings, load_selector: Callable[[str | None], Selector]) -
         # An artifact in S3 may be out of reach for a while, which must not stop the server.
         is_remote = (settings.artifact or "").startswith("s3://")
         return Live(load_selector, Release if is_remote else None)
-    releases = Releases(settings.releases, S3(_POINTER_SECONDS, attempts=2))
+    s3 = S3(_S3_SECONDS, attempts=2)
+    releases = Releases(settings.releases, s3)
 
     def load(version: str | None) -> Selector:
         return releases.load(version, load_selector) if version else load_selector(None)

@@ -30,11 +30,12 @@ class Releases:
     def live(self) -> Release:
         return self._read()[0]
 
-    def load(self, version: str, open_url: Callable[[str], Selector]) -> Selector:
+    def load(self, version: str, open_folder: Callable[[str], Selector]) -> Selector:
         """Only if it is the version that it is filed as, and works."""
         url = self.url(version)
         try:
-            selector = open_url(url)
+            with self._s3.artifact_copy(url) as folder:
+                selector = open_folder(str(folder))
         except SetupError as error:
             raise SetupError(f"{url} cannot be used: {error}") from error
         if selector.version != version:

@@ -1,5 +1,8 @@
 """Objects in S3, by URL."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -56,13 +59,16 @@ class S3:
                 return False
         return True
 
-    def download_artifact(self, url: str, folder: Path) -> None:
+    @contextmanager
+    def artifact_copy(self, url: str) -> Iterator[Path]:
         url = url.rstrip("/")
         manifest = self.read(f"{url}/{MANIFEST}")
-        for name in parse_manifest(manifest, url)["files"]:
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(self.read(f"{url}/{name}"))
-        (folder / MANIFEST).write_bytes(manifest)
+        with tempfile.TemporaryDirectory(prefix="toolmask-") as scratch:
+            for name in parse_manifest(manifest, url)["files"]:
+                (path := Path(scratch, name)).parent.mkdir(exist_ok=True)
+                path.write_bytes(self.read(f"{url}/{name}"))
+            Path(scratch, MANIFEST).write_bytes(manifest)
+            yield Path(scratch)
 
     def _get(self, url: str) -> tuple[bytes, str]:
         bucket, key = _split(url)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 
-from toolmask.aws import aws_client, aws_setting
+from toolmask.aws import aws_client, aws_setting, forget_settings
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.upstreams.http import Outgoing
@@ -34,7 +34,8 @@ class AwsSigner:
         except _Signed as signed:
             return signed.request
         except (BotoCoreError, ClientError) as error:
-            self._client = None  # The next request looks for its settings afresh.
+            self._client = None
+            forget_settings()
             # A fault of the set-up is a 4xx, so that clients do not retry.
             message = f"the gateway cannot call {self._title}: {_cause(error)}"
             raise RequestError(403, message) from error
