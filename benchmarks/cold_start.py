@@ -128,7 +128,7 @@ def published(scratch: Path, name: str, *options: object) -> str:
 
 
 @click.command(help=__doc__)
-@click.option("--runs", default=11, show_default=True)
+@click.option("--runs", default=21, show_default=True)
 @click.option("--encoder", "encoders", multiple=True, help="An exported encoder to measure too.")
 @click.option("--cores", default=2, show_default=True, help="For the bundle and the script alike.")
 def main(runs: int, cores: int, encoders: tuple[str, ...]) -> None:

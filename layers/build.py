@@ -146,7 +146,11 @@ def _built(name: str, interpreter: str | None, fill: Callable[[Path], None]) -> 
             # Lambda runs the code as another user, whatever the builder's umask was.
             for path in partial.rglob("*"):
                 path.chmod(0o755 if path.stat().st_mode & 0o100 else 0o644)
-            partial.rename(folder)
+            try:
+                partial.rename(folder)
+            except OSError:
+                if not folder.exists():  # Else a build beside this one has made the same.
+                    raise
     return folder
 
 

@@ -17,7 +17,7 @@ isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 from tests.support.agents import ConverseAgent, OpenAIAgent  # noqa: E402
 from tests.support.assembly import FORMS, synth  # noqa: E402
 from tests.support.emulator import run_ministack  # noqa: E402
-from tests.support.gateway import Clock, running  # noqa: E402
+from tests.support.gateway import Clock, make_patient, running  # noqa: E402
 from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
 from tests.support.samples import TOOLS_FILE  # noqa: E402
 from tests.support.standins import BedrockStandIn, OpenAIStandIn  # noqa: E402
@@ -74,6 +74,12 @@ def agent(request):
 
 
 @pytest.fixture
+def brief_hold(serve, monkeypatch):
+    """A stream gives up at once on waiting for its attempt to stand."""
+    monkeypatch.setattr("toolmask.gateway.relay.HOLD_SECONDS", 0.01)
+
+
+@pytest.fixture
 def clock():
     return Clock()
 
@@ -92,9 +98,7 @@ def serve(selector, bedrock, monkeypatch):
         return Selector(**options) if any(options.values()) else selector
 
     monkeypatch.setattr("toolmask.cli.selector_options.Selector", shared)
-    # So that no test depends on chance, or on how fast this machine embeds a catalog.
-    monkeypatch.setenv("TOOLMASK_CONTROL", "0")
-    monkeypatch.setenv("TOOLMASK_SELECT_SECONDS", "120")
+    make_patient(monkeypatch)
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(running(*arguments, **options))
 

@@ -26,7 +26,7 @@ from tests.support.assembly import text
 from tests.support.cost_explorer import CLAUDE, CostExplorerStandIn
 from tests.support.emulator import create_table
 from tests.support.environment import pointed_at
-from tests.support.gateway import bearer, running
+from tests.support.gateway import bearer, make_patient, running
 from tests.support.samples import MODEL, REFUND, TOOLS, UNRELATED, user
 from tests.support.standins import aws_error
 from toolmask import Selector
@@ -65,8 +65,6 @@ def run(forms, ministack, bedrock_server, artifacts):
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": bedrock_server.url,
             "AWS_ENDPOINT_URL_COST_EXPLORER": explorer.url,
             "AWS_XRAY_DAEMON_ADDRESS": f"127.0.0.1:{daemon.getsockname()[1]}",
-            "TOOLMASK_SELECT_SECONDS": "120",
-            "TOOLMASK_CONTROL": "0",
         }
         for name, value in endpoints.items():
             patch.setenv(name, value)
@@ -93,7 +91,7 @@ def run(forms, ministack, bedrock_server, artifacts):
             become("Gateway")
 
         patch.setattr(botocore.client.BaseClient, "_make_api_call", recorded)
-        patch.setattr("toolmask.gateway.live._START_SECONDS", 120)
+        make_patient(patch)
         bedrock_server.reset()
         with redirect_stdout(output):
             release(versions=(fused,))

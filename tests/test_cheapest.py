@@ -76,6 +76,24 @@ def test_a_new_topic_gets_a_new_list(gateway, bedrock):
     assert (UNRELATED in bedrock.last.tool_names, len(bedrock.requests)) == (True, 2)
 
 
+@pytest.mark.parametrize(
+    ("said", "reply", "needed"),
+    [
+        (
+            "I can also cancel the calendar event. Shall I?",
+            "yes, go ahead",
+            "delete_calendar_event",
+        ),
+        ("Anything else?", "Use lookup_employee", "lookup_employee"),
+    ],
+)
+def test_a_kept_list_gives_way_to_the_tool_under_discussion(gateway, bedrock, said, reply, needed):
+    bedrock.script, agent = [Turn(text=said)], OpenAIAgent(gateway)
+    agent.ask()
+    agent.ask(reply)
+    assert [needed in request.tool_names for request in bedrock.requests] == [False, True]
+
+
 def test_a_busy_catalog_is_judged_warm_although_masking_had_cooled_it(gateway, clock):
     reasons = []
     for number, pause in enumerate([0, 3600, 60, 3600]):
@@ -146,6 +164,7 @@ def test_a_client_may_move_its_own_cache_point(gateway, bedrock):
     agent.messages[-1]["content"].append(agent.messages[0]["content"].pop())
     agent.step()
     assert (agent.reason, bedrock.last.body["messages"]) == ("kept list", agent.messages[:3])
+    assert bedrock.last.body["toolConfig"]["tools"][-1] == POINT
 
 
 def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
@@ -185,6 +204,21 @@ def test_no_cache_point_goes_before_a_longer_lived_one_or_past_the_fourth(gatewa
             toolConfig={"tools": CONVERSE_TOOLS},
         )
         assert bedrock.last.body["system"] == system
+
+
+def test_no_cache_point_follows_a_document(gateway, bedrock):
+    document = {"document": {"format": "csv", "name": "orders", "source": {"bytes": b"a,b"}}}
+    agent = ConverseAgent(gateway)
+    agent.messages = [user([{"text": REFUND}, document])]
+    agent.step()
+    kinds = [next(iter(block)) for block in bedrock.last.body["messages"][0]["content"]]
+    assert (kinds, bedrock.refusals) == (["text", "cachePoint", "document"], [])
+
+
+def test_a_model_that_refuses_our_cache_points_is_asked_again_without(serve, bedrock, agent):
+    gateway = serve("--profiles", '{"older": {"cache_points": "anywhere"}}')
+    assert agent(gateway, model="older").ask().calls == []
+    assert (len(bedrock.refusals), "cachePoint" in str(bedrock.last.body)) == (1, False)
 
 
 def test_a_history_that_is_never_repeated_stops_being_written(gateway, bedrock, clock):

@@ -125,6 +125,7 @@ def test_serve_is_set_up_by_variables_and_logs_a_line_a_request(openai_server, t
     env = NO_CREDENTIALS | {
         "TOOLMASK_PORT": port,
         "TOOLMASK_POLICY": "every-step",
+        "TOOLMASK_SELECT_SECONDS": 120,
         "TOOLMASK_UPSTREAM": f"{openai_server.url}/v1",
     }
     openai_server.script = list(REFUND_PLAN)

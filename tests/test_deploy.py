@@ -74,7 +74,7 @@ def deployed(ministack, tmp_path_factory):
     secret = boto3.client("secretsmanager", endpoint_url=ministack).get_secret_value(
         SecretId=command[command.index("--secret-id") + 1]
     )
-    return Deployment(
+    deployment = Deployment(
         Clients(f"{ministack}/_aws/execute-api/{outputs['ApiId']}/prod"),
         secret[command[command.index("--query") + 1]],
         outputs,
@@ -82,6 +82,14 @@ def deployed(ministack, tmp_path_factory):
         deploy,
         env,
     )
+    for _ in range(20):  # Until the function has embedded the catalog.
+        body, headers = {"messages": REFUND, "tools": TOOLS}, bearer(deployment.key)
+        if (
+            deployment.clients.post("/v1/select", body, headers=headers).json()["reason"]
+            == "shortlist"
+        ):
+            break
+    return deployment
 
 
 def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 
 import openai
 import pytest
@@ -102,12 +103,13 @@ def test_a_tool_choice_is_always_shown(serve, upstream):
         assert json.dumps(request.body).count(f'"{UNRELATED}"') == 2
 
 
-def test_nothing_outside_allowed_tools_is_shown_to_bedrock(serve, bedrock):
+def test_nothing_outside_allowed_tools_is_shown(serve, upstream):
+    model, option = upstream
     allowed = [{"type": "function", "function": {"name": n}} for n in ("get_order", UNRELATED)]
     choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": allowed}}
-    serve(*MASK).openai().chat.completions.create(**CHAT, tool_choice=choice)
-    assert bedrock.last.tool_names == ["get_order", UNRELATED]
-    assert bedrock.last.body["toolConfig"]["toolChoice"] == {"any": {}}
+    serve(*option).openai().chat.completions.create(**CHAT, tool_choice=choice)
+    assert model.last.tool_names == ["get_order", UNRELATED]
+    assert re.search(r'"any": {}|"mode": "required"', json.dumps(model.last.body))
 
 
 def test_an_openai_error_keeps_its_code(serve, openai_server):

@@ -29,7 +29,7 @@ def url(bucket, monkeypatch):
     url = f"s3://{bucket}/releases"
     outputs = {"Releases": url, "Policy": "cheapest"}
     monkeypatch.setattr(Stack, "find", lambda stage: Stack(stage, outputs))
-    for name, seconds in {"CHECK": 0, "WAIT": 120, "START": 120}.items():
+    for name, seconds in {"CHECK": 0, "WAIT": 120}.items():
         monkeypatch.setattr(f"toolmask.gateway.live._{name}_SECONDS", seconds)
     return url
 

@@ -33,7 +33,7 @@ def at(mark, error):
 
 @pytest.mark.parametrize("thinks", [False, True])
 @pytest.mark.parametrize("mark", ["First", "search_orders"])
-def test_text_and_calls_arrive_before_the_model_has_finished(streaming, mark, thinks):
+def test_text_and_calls_arrive_before_the_model_has_finished(streaming, brief_hold, mark, thinks):
     model, agent = streaming
     pause, in_time = until_seen(agent, mark)
     model.thinks = thinks
@@ -44,7 +44,7 @@ def test_text_and_calls_arrive_before_the_model_has_finished(streaming, mark, th
     assert (reply.calls, agent.reason) == ([("search_orders", {"query": "48213"})], "shortlist")
 
 
-def test_find_tools_after_a_call_has_gone_out_widens_the_next_step(streaming):
+def test_find_tools_after_a_call_has_gone_out_widens_the_next_step(streaming, brief_hold):
     model, agent = streaming
     pause, _ = until_seen(agent, "search_orders")
     ask = ("find_tools", {"need": "set a feature flag"})

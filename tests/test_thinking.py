@@ -82,7 +82,7 @@ def test_a_model_that_does_not_bind_its_reasoning_is_not_frozen(thinking, bedroc
 
 
 @pytest.mark.parametrize("kind", [OpenAIAgent, ConverseAgent])
-def test_a_miss_after_reasoning_has_gone_out_breaks_no_later_step(serve, bedrock, kind):
+def test_a_miss_after_reasoning_has_gone_out_breaks_no_later_step(serve, bedrock, brief_hold, kind):
     agent, seen = kind(serve(*MASK), streams=True), threading.Event()
     agent.on_event = lambda event: "Hmm" in json.dumps(event) and seen.set()
     agent.think()

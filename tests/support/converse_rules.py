@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 import re
+from itertools import pairwise
 
 import botocore.session
 from botocore.validate import ParamValidator
@@ -74,6 +75,8 @@ def _check_turns(messages):
     for message in messages:
         content = message["content"]
         require(content, "a message's content is empty")
+        kinds = {kind for block in content for kind in block}
+        require("document" not in kinds or "text" in kinds, "a document needs a text block")
         results = [block["toolResult"]["toolUseId"] for block in content if "toolResult" in block]
         require(sorted(results) == sorted(awaited), "expected a toolResult for each toolUse")
         require(all("toolResult" in b for b in content[: len(results)]), "results must come first")
@@ -164,6 +167,10 @@ def _check_cache_points(model, body):
     require(not points or re.search("claude|nova", model), "this model does not support caching")
     lives = [point.get("ttl", "5m") for point in points]
     require(lives == sorted(lives), "a 1h cache point must not follow a 5m one")
+    for before, entry in (pair for group in groups for pair in pairwise(group)):
+        require(
+            "cachePoint" not in entry or "document" not in before, "content.type: Field required"
+        )
     for group in groups if "nova" in model else []:
         kinds = {kind for entry in group for kind in entry}
         beside = kinds & {"toolSpec", "toolUse", "toolResult"}

@@ -1,5 +1,6 @@
 """ministack, a local AWS emulator, and the CDK CLI."""
 
+import fcntl
 import uuid
 from contextlib import contextmanager
 from functools import cache
@@ -43,7 +44,12 @@ def upload(url, bucket, prefix, folder):
 
 @cache
 def _cdk_cli():
-    run("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline")
+    """Installed once, though several test processes may ask at once."""
+    pins, installed = ROOT / "package-lock.json", ROOT / "node_modules/.package-lock.json"
+    with pins.open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not installed.exists() or installed.stat().st_mtime < pins.stat().st_mtime:
+            run("npm", "ci", "--no-audit", "--no-fund", "--prefer-offline")
     return ROOT / "node_modules/.bin/cdk"
 
 

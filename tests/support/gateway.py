@@ -37,6 +37,14 @@ class Clock:
         return self.now
 
 
+def make_patient(monkeypatch):
+    """So that no test depends on chance, or on how fast this machine is."""
+    monkeypatch.setenv("TOOLMASK_CONTROL", "0")
+    monkeypatch.setenv("TOOLMASK_SELECT_SECONDS", "120")
+    for limit in ("relay.HOLD", "sessions._WAIT", "capture._WAIT", "live._START"):
+        monkeypatch.setattr(f"toolmask.gateway.{limit}_SECONDS", 120)
+
+
 def bearer(key):
     return {"Authorization": f"Bearer {key}"}
 

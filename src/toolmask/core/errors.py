@@ -43,6 +43,10 @@ class StaleThinkingError(RequestError):
     """The history holds reasoning that was signed for another prompt."""
 
 
+class CacheRefusedError(RequestError):
+    """The model service refused the request, and a cache point may be why."""
+
+
 def missing_extra(extra: str, error: ModuleNotFoundError) -> SetupError:
     return SetupError(
         f"this needs the '{extra}' extra ({error.name} is not installed). "

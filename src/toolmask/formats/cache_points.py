@@ -12,35 +12,40 @@ _MOST_POINTS = 4
 
 
 def with_cache_points(body: Json, depth: CacheDepth, profile: ModelProfile) -> Json:
-    """A client's own points stay. Ours go only after them, as a longer life must come first."""
+    """A part of the prompt in which the client has a point of its own stays as it is."""
     if profile.cache_points == "none":
         return body
     tools, system, messages = _parts(body)
-    anywhere = profile.cache_points == "anywhere"
-    in_tools, in_system = any(_points(tools)), any(_points(system))
-    if any(any(_points(message["content"])) for message in messages):
-        return body
-    room = _MOST_POINTS - len([*_points(tools), *_points(system)])
+    in_tools, in_system = len([*_points(tools)]), len([*_points(system)])
+    in_messages = sum(1 for message in messages for _ in _points(message["content"]))
+    room, anywhere = (
+        _MOST_POINTS - in_tools - in_system - in_messages,
+        profile.cache_points == "anywhere",
+    )
 
-    marked = list(messages)
-    if depth >= CacheDepth.MESSAGES:
+    body = body | {"messages": list(messages)}
+    if depth >= CacheDepth.MESSAGES and not in_messages:
         # The cache looks back only 20 blocks, so the previous request's end is marked as well.
         for index in [i for i, m in enumerate(messages) if m["role"] == "user"][:-3:-1]:
-            content = messages[index]["content"]
-            if room > 0 and content and (anywhere or not any("toolResult" in b for b in content)):
-                marked[index], room = messages[index] | {"content": [*content, _POINT]}, room - 1
-    body = body | {"messages": marked}
-    if depth >= CacheDepth.SYSTEM and system and room > 0 and not in_system:
-        body["system"], room = [*system, _POINT], room - 1
-    if (
-        depth >= CacheDepth.TOOLS
-        and tools
-        and room > 0
-        and anywhere
-        and not (in_tools or in_system)
-    ):
+            if room > 0 and (content := _marked(messages[index]["content"], anywhere)):
+                body["messages"][index], room = messages[index] | {"content": content}, room - 1
+    if caches_for_an_hour(body):  # No point with a shorter life may come before that one.
+        return body
+    wants_system = depth >= CacheDepth.SYSTEM and not in_system
+    if wants_system and room > 0 and (instructions := _marked(system, anywhere)):
+        body["system"], room = instructions, room - 1
+    if depth >= CacheDepth.TOOLS and not in_tools and room > 0 and tools and anywhere:
         body["toolConfig"] = body["toolConfig"] | {"tools": [*tools, _POINT]}
     return body
+
+
+def _marked(blocks: list[Json], anywhere: bool) -> list[Json] | None:
+    """After the last block that can take a point. Bedrock refuses one after a document."""
+    if not anywhere and any("toolResult" in block for block in blocks):
+        return None
+    kinds = {"text", "image", "toolResult"} if anywhere else {"text"}
+    end = max((i + 1 for i, block in enumerate(blocks) if kinds & block.keys()), default=0)
+    return [*blocks[:end], _POINT, *blocks[end:]] if end else None
 
 
 def caches_for_an_hour(body: Json) -> bool:

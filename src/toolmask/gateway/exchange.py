@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from toolmask.core.conversation import Conversation, Message
-from toolmask.core.errors import RequestError, StaleThinkingError, TransientError
+from toolmask.core.errors import CacheRefusedError, RequestError, StaleThinkingError, TransientError
 from toolmask.core.json_data import Json
-from toolmask.core.model import ModelCall, ToolCall, Upstream
+from toolmask.core.model import CacheDepth, ModelCall, ToolCall, Upstream
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
 from toolmask.core.store import Step
@@ -99,7 +99,8 @@ class Exchange:
         if self.step.bound_thinking and self.call.profile.binds_thinking:
             is_changed = previous.shown != names if previous else self.step.store_failed
             self._drop_thinking(is_changed or bool(self.call.hint))
-        body = self.request.body_showing(names, guard.finder)
+        is_observed = self.rules.policy is Policy.OBSERVE
+        body = self.call.body if is_observed else self.request.body_showing(names, guard.finder)
         if self.call.wire == "openai":
             body = body | {"model": self.call.model}
         while True:
@@ -112,6 +113,11 @@ class Exchange:
                     raise
                 self._calls_made -= 1  # Refused unread, and it can happen only once.
                 self._drop_thinking(True)
+            except CacheRefusedError:
+                if not self.call.cache or delivery.has_spoken:
+                    raise
+                self._calls_made -= 1  # Likewise.
+                self.call = replace(self.call, cache=CacheDepth.NONE)
             except TransientError as error:
                 # The last call is kept for a miss.
                 is_spent = self._calls_made >= MOST_CALLS - 1

@@ -2,22 +2,16 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
 from cachetools import LRUCache
 
-from toolmask.core.errors import RequestError
-from toolmask.core.json_data import Json
 from toolmask.core.model import CacheDepth, ModelCall, Upstream
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.store import Step
-from toolmask.formats.model_profiles import ModelProfiles
-from toolmask.formats.openai import model_entry
-from toolmask.formats.shapes import quoted
 from toolmask.formats.tool_sets import ToolSets
 from toolmask.gateway.billing import settle
 from toolmask.gateway.capture import Capture
@@ -25,6 +19,7 @@ from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.exchange import Exchange
 from toolmask.gateway.finder import FINDER
 from toolmask.gateway.live import Live
+from toolmask.gateway.models import Models
 from toolmask.gateway.request import Request
 from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Recalled, Sessions
@@ -32,7 +27,7 @@ from toolmask.policy.account import Account
 from toolmask.policy.hints import Demonstrations, hint
 from toolmask.policy.masks import first_mask
 from toolmask.policy.routing import Routing
-from toolmask.policy.rules import Policy, Rules
+from toolmask.policy.rules import Encoding, Policy, Rules
 from toolmask.policy.situation import Mask, Situation
 
 _ACCOUNTS = 256
@@ -45,12 +40,9 @@ class Gateway:
     upstream: Upstream
     sessions: Sessions
     rules: Rules
-    profiles: ModelProfiles
     demonstrations: Demonstrations
     routing: Routing | None
-    models: Sequence[str]
-    """Patterns of the models that may be named; any, if empty."""
-    aliases: Mapping[str, str]
+    models: Models
     capture: Capture | None
     clock: Callable[[], float]
     tool_sets: ToolSets = field(default_factory=ToolSets)
@@ -61,17 +53,14 @@ class Gateway:
     async def answer(
         self, call: ModelCall, caller_key: str, delivery: Delivery, record: Record
     ) -> None:
-        if not self.allows(call.model):
-            allowed = ", ".join(self.models)
-            message = f"the model {quoted(call.model)} is not allowed here; use {allowed}"
-            raise RequestError(403, message)
+        self.models.check(call.model)
         record.model = call.model
         request = await asyncio.to_thread(Request.read, call, caller_key, self.tool_sets)
         await self.live.refresh()
         step, recalled = await self._situation(request, record)
         rules = replace(self.rules, policy=self._policy(step))
         record.model, record.policy = step.model, rules.policy
-        terms = request.terms(self._profile(step.model))
+        terms = request.terms(self.models.profile(step.model))
         account = self._accounts.setdefault((step.model, step.tools.digest), Account())
         exchange = self._exchange(request, step, rules, account, terms, record)
         try:
@@ -86,24 +75,6 @@ class Gateway:
     @property
     def policy(self) -> Policy:
         return Policy(self.live.release.policy or self.rules.policy)
-
-    async def list_models(self, credentials: Mapping[str, str]) -> list[Json]:
-        named = [model for model in self.models if not set(model) & set("*?[")]
-        is_open = len(named) < len(self.models) or not named
-        known = await self.upstream.models(credentials) if is_open else []
-        entries = {entry["id"]: entry for entry in (*map(model_entry, named), *known)}
-        return [entry for model, entry in entries.items() if self.allows(model)]
-
-    def allows(self, model: str) -> bool:
-        return not self.models or any(fnmatchcase(n, p) for n in _names(model) for p in self.models)
-
-    def _alias(self, model: str) -> str | None:
-        return next((self.aliases[name] for name in _names(model) if name in self.aliases), None)
-
-    def _profile(self, model: str) -> ModelProfile:
-        alias = self._alias(model)
-        # An application inference profile is the same model, under an ARN that does not say so.
-        return self.profiles.of(alias if alias and not alias.startswith("arn:") else model)
 
     def _policy(self, step: Situation) -> Policy:
         """During a rollout a conversation stays on the side where it began."""
@@ -128,7 +99,7 @@ class Gateway:
 
         has_thinking = request.wire.has_signed_thinking(body)
         model = self._model(request, selection, recalled.previous, has_thinking)
-        profile, now = self._profile(model), self.clock()
+        profile, now = self.models.profile(model), self.clock()
         same = recalled.same
         is_twin = same and now - same.sent_at < profile.cache_seconds and same.model == model
         return Situation(
@@ -154,7 +125,7 @@ class Gateway:
         if has_thinking:  # Another model could not go on from it.
             return previous.model if previous else named
         routed = self.routing.model(selection)
-        is_able = self._profile(routed).forced_choice
+        is_able = self.models.profile(routed).forced_choice
         return routed if is_able or not request.wire.forces_call(request.call.body) else named
 
     def _exchange(
@@ -172,16 +143,15 @@ class Gateway:
         else:  # One miss among the choices could not be repeated alone.
             mask = Mask(step.tools.names, Reason.SEVERAL_CHOICES)
         caches = rules.policy is Policy.CHEAPEST and bool(step.tools.names)
-        hints = rules.policy is not Policy.OBSERVE and mask.reason is not Reason.CONTROL
+        is_plain = rules.policy is Policy.OBSERVE or mask.reason is Reason.CONTROL
+        encoding = Encoding.NONE if is_plain else rules.encoding
         call = replace(
             request.call,
             model=step.model,
-            alias=self._alias(step.model),
+            alias=self.models.alias(step.model),
             profile=terms,
             cache=account.cache_depth(step, terms) if caches else CacheDepth.NONE,
-            hint=hint(rules.encoding, step.selection, mask.names, self.demonstrations)
-            if hints
-            else "",
+            hint=hint(encoding, step.selection, mask.names, self.demonstrations),
             drop_stale_thinking=previous is not None and previous.stale_thinking,
         )
         return Exchange(request, call, step, mask, rules, self.upstream, self.selecting, record)
@@ -200,8 +170,3 @@ class Gateway:
 def _course(step: Step) -> tuple[object, ...]:
     """What the next step takes from this one."""
     return step.shown, step.wanted, step.policy
-
-
-def _names(model: str) -> tuple[str, str]:
-    """An inference profile's ARN ends in its id."""
-    return model, model.rpartition("/")[2] if model.startswith("arn:") else model

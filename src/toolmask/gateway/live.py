@@ -36,7 +36,6 @@ class Live:
         if read_release is None:
             self._take_up(None)
         else:
-            self.fault = "it is still loading"
             self._start_update().join(_START_SECONDS)
 
     @property

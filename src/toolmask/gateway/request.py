@@ -42,7 +42,8 @@ class Request:
         return cls(call, wire, conversation, definitions, tools, transcript.prompt(), keys, turn)
 
     def body_showing(self, names: Names, finder_name: str | None) -> Json:
-        if self.tools.is_whole(names):
+        """Tools outside the request's `allowed_tools` are never among the definitions."""
+        if not self.tools.names:
             return self.call.body
         tools, shown = self.tools.by_name.values(), set(names)
         hidden = {tool.position for tool in tools if tool.name not in shown}

@@ -46,8 +46,9 @@ def _choose(rules: Rules, step: Situation, account: Account, terms: ModelProfile
         return Mask(tuple(selection.names), selection.reason)
     if step.store_failed:  # The one list that stays the same, and so cached, with no memory.
         return Mask(everything, Reason.SESSION_LOST)
-    if step.twin and step.twin.policy == Policy.CHEAPEST:
-        return Mask(step.twin.shown, Reason(step.twin.reason))
+    # A later release, deployed beside this one, may have reasons that are unknown here.
+    if (twin := step.twin) and twin.policy == Policy.CHEAPEST and twin.reason in list(Reason):
+        return Mask(twin.shown, Reason(twin.reason))
     if previous is None and step.draw < rules.control:
         return Mask(everything, Reason.CONTROL)
     return cheapest(step, account, terms)

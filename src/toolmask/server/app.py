@@ -56,7 +56,7 @@ def create_app(gateway: Gateway, access: Access, emit: Emit) -> Starlette:
         return whole.reply
 
     async def models(call: Call) -> Json:
-        entries = await gateway.list_models(call.caller.upstream_credentials)
+        entries = await gateway.models.entries(gateway.upstream, call.caller.upstream_credentials)
         if not (wanted := call.request.path_params.get("model")):
             return {"object": "list", "data": entries}
         for entry in entries:

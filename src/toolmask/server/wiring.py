@@ -13,6 +13,7 @@ from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live import Live
+from toolmask.gateway.models import Models
 from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Sessions
 from toolmask.policy.hints import Demonstrations
@@ -69,7 +70,8 @@ def build_app(
 
     It is called last, so that a wrong setting is refused at once.
     """
-    access, routing = Access(settings.keys, settings.host), _routing(settings)
+    models = Models(settings.models, settings.aliases, settings.profiles)
+    access, routing = Access(settings.keys, settings.host), _routing(settings, models)
     upstream = connect(settings.upstream, settings.upstream_key)
     store: SessionStore = (
         DynamoDbStore(settings.table, settings.session_ttl, clock)
@@ -84,17 +86,12 @@ def build_app(
         upstream=upstream,
         sessions=Sessions(store),
         rules=rules,
-        profiles=settings.profiles,
         demonstrations=settings.demonstrations,
         routing=routing,
-        models=settings.models,
-        aliases=settings.aliases,
+        models=models,
         capture=Capture(Captures(settings.capture)) if settings.capture else None,
         clock=clock,
     )
-    for model in (routing.small_model, routing.large_model) if routing else ():
-        if not gateway.allows(model):
-            raise SetupError(f"steps would be routed to {model}, which --models does not allow")
     return create_app(gateway, access, emit)
 
 
@@ -120,7 +117,10 @@ def _telemetry(stack: str | None) -> Emit:
     return CloudWatch(stack)
 
 
-def _routing(settings: Settings) -> Routing | None:
+def _routing(settings: Settings, models: Models) -> Routing | None:
+    for model in filter(None, (settings.small_model, settings.large_model)):
+        if not models.allows(model):
+            raise SetupError(f"steps would be routed to {model}, which --models does not allow")
     if settings.small_model and settings.large_model:
         return Routing(settings.small_model, settings.large_model, settings.route_confidence)
     if settings.small_model or settings.large_model:

@@ -1,6 +1,7 @@
 """Amazon Bedrock's Converse."""
 
 import asyncio
+import re
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
 
@@ -8,7 +9,7 @@ import httpx2
 from botocore.eventstream import EventStreamBuffer, EventStreamMessage, ParserError
 
 from toolmask.aws import aws_setting
-from toolmask.core.errors import RequestError, StaleThinkingError
+from toolmask.core.errors import CacheRefusedError, RequestError, StaleThinkingError
 from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall
 from toolmask.core.replies import parse_reply, understood
@@ -23,6 +24,9 @@ from toolmask.formats.streams.converse import ERROR_STATUSES
 from toolmask.formats.thinking import MISMATCH, dropping_stale_thinking
 from toolmask.upstreams.aws_signer import AwsSigner, aws_certificates
 from toolmask.upstreams.http import Http, Outgoing, error_kind
+
+# The second is how Claude reports a point that Bedrock could not translate.
+_CACHE_REFUSAL = re.compile(r"cach(e|ing)|\.type: Field required", re.IGNORECASE)
 
 
 class Bedrock:
@@ -97,7 +101,11 @@ def _refusal(response: httpx2.Response) -> RequestError:
 
 
 def _error(status: int, code: str, message: str, retry_after: str | None = None) -> RequestError:
-    kind = StaleThinkingError if MISMATCH in message else error_kind(status)
+    kind = error_kind(status)
+    if MISMATCH in message:
+        kind = StaleThinkingError
+    elif status in (400, 403) and _CACHE_REFUSAL.search(message):
+        kind = CacheRefusedError
     return kind(status, message, aws_code=code or None, retry_after=retry_after)
 
 

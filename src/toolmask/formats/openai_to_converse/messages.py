@@ -62,6 +62,9 @@ def converse_messages(
         turns.append({"role": "user", "content": [_GO_ON]})
     for turn in turns:
         turn["content"].sort(key=lambda block: "toolResult" not in block)
+        kinds = {kind for block in turn["content"] for kind in block}
+        if "document" in kinds and "text" not in kinds:  # Converse wants text beside a document.
+            turn["content"].append(_GO_ON)
     return system, [part for turn in turns for part in _apart(turn)] if results_alone else turns
 
 
