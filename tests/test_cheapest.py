@@ -192,6 +192,7 @@ def test_cache_points_go_only_where_the_model_takes_them(gateway, bedrock, model
     agent.system = "Be brief."
     agent.run()
     assert str(bedrock.last.body).count("cachePoint") == points
+    assert bedrock.refusals == []  # Or the second try, without points, would hide a wrong one.
 
 
 def test_no_cache_point_goes_before_a_longer_lived_one_or_past_the_fourth(gateway, bedrock):
@@ -204,6 +205,7 @@ def test_no_cache_point_goes_before_a_longer_lived_one_or_past_the_fourth(gatewa
             toolConfig={"tools": CONVERSE_TOOLS},
         )
         assert bedrock.last.body["system"] == system
+    assert bedrock.refusals == []
 
 
 def test_no_cache_point_follows_a_document(gateway, bedrock):
