@@ -24,6 +24,13 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
     )
 
 
+def with_options(command: F, *options: Callable[[F], F]) -> F:
+    """As if they stood above the command, in this order."""
+    for decorate in reversed(options):
+        command = decorate(command)
+    return command
+
+
 def comma_separated(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
     return (value or "").replace(",", " ").split()
 

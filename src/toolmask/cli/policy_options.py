@@ -1,10 +1,8 @@
 """The options that shape a policy, which `eval` and `serve` share."""
 
-from collections.abc import Callable
-
 import click
 
-from toolmask.cli.options import F, comma_separated, option, read_json
+from toolmask.cli.options import F, comma_separated, option, read_json, with_options
 from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.shapes import parse_json
 from toolmask.policy.rules import Rules
@@ -26,7 +24,8 @@ def profiles_option(command: F) -> F:
 
 
 def policy_options(command: F) -> F:
-    decorators: list[Callable[[F], F]] = [
+    return with_options(
+        command,
         option(
             "--control",
             type=click.FloatRange(0, 1),
@@ -45,7 +44,4 @@ def policy_options(command: F) -> F:
             help="Hide the least likely tools until the prompt is this small. Messages stay whole.",
         ),
         profiles_option,
-    ]
-    for decorate in reversed(decorators):
-        command = decorate(command)
-    return command
+    )

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import click
 
@@ -18,9 +18,6 @@ from toolmask.formats.tools import tool_list
 from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
 
-if TYPE_CHECKING:
-    pass
-
 _SOON = "Running functions take that up within a minute."
 _KEPT_VERSIONS = 50
 _open = SelectorOptions(None, None, None, "bedrock", None).selector
@@ -32,7 +29,7 @@ class _Deployment:
         with needing("serve"):
             from toolmask.stores.releases import Releases
             from toolmask.stores.s3 import S3
-        self.releases: Releases = Releases(self.stack.output("Releases"), S3())
+        self.releases = Releases(self.stack.output("Releases"), S3())
 
     def selector(self, version: str | None) -> Selector:
         """As a function would load it."""

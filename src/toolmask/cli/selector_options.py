@@ -1,13 +1,12 @@
 """The options that choose a selector, which `select`, `eval` and `serve` share."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
-from toolmask.cli.options import F, needing, option
+from toolmask.cli.options import F, needing, option, with_options
 from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.selection.artifact import read_artifact
@@ -26,7 +25,8 @@ def _upstream(context: click.Context, parameter: click.Parameter, value: str) ->
 
 def model_options(command: F) -> F:
     """Which encoder, and which Recommender."""
-    decorators: list[Callable[[F], F]] = [
+    return with_options(
+        command,
         option(
             "--encoder",
             type=click.Choice(list(ENCODERS)),
@@ -48,10 +48,7 @@ def model_options(command: F) -> F:
             help="Bedrock, or the base URL of an OpenAI-compatible server.",
         ),
         option("--upstream-key", help="The key for an upstream URL."),
-    ]
-    for decorate in reversed(decorators):
-        command = decorate(command)
-    return command
+    )
 
 
 def selector_options(command: F) -> F:

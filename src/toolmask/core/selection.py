@@ -57,6 +57,11 @@ class Selection:
     level: int | None = None
     """For `less-is-more`: the paper's level that answered."""
 
+    @property
+    def is_ranked(self) -> bool:
+        """Whether the ranking can be trusted, even if every tool is shown."""
+        return self.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
+
     @classmethod
     def unranked(cls, definitions: list[Any], tools: ToolSet, reason: Reason) -> "Selection":
         """Every tool, at even odds."""

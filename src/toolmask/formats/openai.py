@@ -10,6 +10,8 @@ from toolmask.formats.call_ids import MARK
 from toolmask.formats.messages import read_conversation
 from toolmask.formats.shapes import expect, objects, optional
 
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+"""Where compatible servers put the text of their reasoning."""
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 

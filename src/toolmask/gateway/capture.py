@@ -1,14 +1,13 @@
 """Keeps a step for training, if the operator has asked for that. It holds the caller's text."""
 
-import asyncio
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from toolmask.core.json_data import Json
 from toolmask.core.logged import CAPTURE_FORMAT
 from toolmask.core.store import Step
 from toolmask.gateway.exchange import Exchange
+from toolmask.gateway.threads import Threads
 
 _log = logging.getLogger("toolmask")
 _WAIT_SECONDS = 1.0
@@ -19,7 +18,7 @@ _KEPT_FIELDS = ("system", "messages", "tools", "toolConfig")
 class Capture:
     def __init__(self, write: Callable[[Json], None]) -> None:
         self._write = write
-        self._threads = ThreadPoolExecutor(_THREADS, "toolmask-capture")
+        self._threads = Threads(_THREADS, "capture")
 
     async def add(self, exchange: Exchange, step: Step, text: str) -> None:
         body = exchange.request.call.body
@@ -34,9 +33,7 @@ class Capture:
             "response": {"role": "assistant", "content": text, "tool_calls": calls},
         }
         try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                loop = asyncio.get_running_loop()
-                await loop.run_in_executor(self._threads, self._write, captured)
+            await self._threads.run(lambda: self._write(captured), _WAIT_SECONDS)
         except Exception as error:
             exchange.record.capture_error = type(error).__name__
             _log.error("a step was not captured: %s", str(error) or type(error).__name__)

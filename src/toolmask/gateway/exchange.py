@@ -158,8 +158,7 @@ class Exchange:
             selection = await self.selecting.select(asked, request.definitions, request.tools)
             ranked = [*selection.called_for, *(name for name, _ in selection.ranking)]
             hidden = [name for name in dict.fromkeys(ranked) if name not in shown]
-            is_ranked = selection.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
-            found += hidden[:FOUND_TOOLS] if is_ranked else hidden
+            found += hidden[:FOUND_TOOLS] if selection.is_ranked else hidden
         return found
 
     def _widen(self, found: list[str]) -> None:

@@ -1,9 +1,8 @@
 """Selection as a request needs it: in time, and with every tool if anything goes wrong."""
 
-import asyncio
 import logging
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from toolmask.core.conversation import Conversation
@@ -11,6 +10,7 @@ from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import ToolSet
 from toolmask.gateway.live import Live
+from toolmask.gateway.threads import Threads
 
 _log = logging.getLogger("toolmask")
 _THREADS = 32
@@ -21,7 +21,7 @@ _GRACE_SECONDS = 1.0
 class Selecting:
     def __init__(self, live: Live, seconds: float) -> None:
         self._live, self._seconds = live, seconds
-        self._threads = ThreadPoolExecutor(_THREADS, "toolmask-select")
+        self._threads = Threads(_THREADS, "select")
 
     async def select(
         self,
@@ -34,11 +34,11 @@ class Selecting:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
         if (selector := self._live.selector) is None:
             return Selection.unranked(definitions, tools, Reason.NO_ARTIFACT)
-        arguments = conversation, definitions, tools, always, self._seconds
+        work = partial(
+            selector.select_from, conversation, definitions, tools, always, self._seconds
+        )
         try:
-            async with asyncio.timeout(self._seconds + _GRACE_SECONDS):
-                loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(self._threads, selector.select_from, *arguments)
+            return await self._threads.run(work, self._seconds + _GRACE_SECONDS)
         except Exception as error:
             _log.error("selection failed with %s; showing every tool", type(error).__name__)
             is_slow = isinstance(error, TimeoutError)

@@ -6,7 +6,6 @@ import hmac
 import logging
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,6 +14,7 @@ from toolmask.core.json_data import compact_json
 from toolmask.core.record import Record
 from toolmask.core.store import RECENT_STEPS, SessionStore, Step
 from toolmask.formats.prompts import Transcript
+from toolmask.gateway.threads import Threads
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Recalled:
 class Sessions:
     def __init__(self, store: SessionStore) -> None:
         self._store = store
-        self._threads = ThreadPoolExecutor(_THREADS, "toolmask-store")
+        self._threads = Threads(_THREADS, "store")
         self._timeouts, self._paused_until = 0, 0.0
         self._writes_fail = False
 
@@ -88,8 +88,7 @@ class Sessions:
             return None
         started = time.monotonic()
         try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                result = await asyncio.get_running_loop().run_in_executor(self._threads, work)
+            result = await self._threads.run(work, _WAIT_SECONDS)
         except Exception as error:
             record.store_error = type(error).__name__
             _log.error("the session store failed: %s", str(error) or record.store_error)

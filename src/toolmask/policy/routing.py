@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from toolmask.core.selection import Reason, Selection
+from toolmask.core.selection import Selection
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +12,5 @@ class Routing:
     confidence: float
 
     def model(self, selection: Selection) -> str:
-        is_ranked = selection.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
-        is_sure = is_ranked and selection.ranking[0][1] >= self.confidence
+        is_sure = selection.is_ranked and selection.ranking[0][1] >= self.confidence
         return self.small_model if is_sure else self.large_model

@@ -8,7 +8,6 @@ from toolmask.formats import openai
 from toolmask.formats.converse import OWN_SIGNATURE
 from toolmask.formats.shapes import parse_json
 
-REASONING_FIELDS = ("reasoning_content", "reasoning")
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "content_filtered"}
 
 
@@ -39,7 +38,7 @@ def stop_reason(finish: str | None, calls_well_formed: list[bool]) -> str:
 
 def reasoning(message: Json) -> Json | None:
     """The signature names the field, so that the reasoning can go back under that name."""
-    for name in REASONING_FIELDS:
+    for name in openai.REASONING_FIELDS:
         if message.get(name):
             return {"text": message[name], "signature": OWN_SIGNATURE + name}
     return None

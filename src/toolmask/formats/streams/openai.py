@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.formats.openai import error_body
+from toolmask.formats.openai import REASONING_FIELDS, error_body
 from toolmask.formats.streams.pieces import Kind, Piece
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_details")
+_REASONING_FIELDS = (*REASONING_FIELDS, "reasoning_details")
 
 
 class CallNumbers:
