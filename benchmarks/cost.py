@@ -24,8 +24,8 @@ from toolmask.core.json_data import Json
 from toolmask.core.model import CacheDepth
 from toolmask.evaluation.bill import PAUSES, SECONDS_PER_CALL
 from toolmask.formats.cache_points import with_cache_points
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.openai_to_converse.request import converse_request
+from toolmask.models.profiles import ModelProfiles
 
 _SAMPLE = 100
 _FILLER = "The quarterly figures were reviewed. "

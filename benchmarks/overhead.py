@@ -27,8 +27,8 @@ from tests.support.processes import free_port, run, server_process
 from tests.support.samples import MODEL
 from tests.support.standins import BedrockStandIn, OpenAIStandIn
 from toolmask.core.json_data import Json
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.openai_to_converse.request import converse_request
+from toolmask.models.profiles import ModelProfiles
 
 LITELLM = "litellm[proxy]==1.108.22"
 _KEY = "sk-a-key-for-this-benchmark-alone"

@@ -29,8 +29,8 @@ from tests.support.standins import BedrockStandIn
 from tests.support.turns import Turn
 from tests.support.valkey_server import Valkey
 from toolmask.core.json_data import Json
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.openai_to_converse.request import converse_request
+from toolmask.models.profiles import ModelProfiles
 
 _CONNECTIONS, _WARM_UP = 16, 30
 _ANSWER = "word " * 50  # The stand-in streams it in 50 events.

@@ -11,8 +11,8 @@ from infra.settings import Settings, invalid
 from infra.tiers import TIERS, Tier
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
-from toolmask.formats.model_profiles import ModelProfiles
-from toolmask.formats.shapes import parse_json
+from toolmask.core.shapes import parse_json
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Policy
 
 SELF_HOSTED = "self-hosted"

@@ -81,11 +81,13 @@ def test_in_an_array_the_line_is_the_records_own(tmp_path):
     ("content", "cause"),
     [
         (gzip.compress(LINES[0].encode())[:-9], "damaged gzip data"),
-        (b'{}\n{"a": "caf\xe9"}', "log:2: not valid utf-8"),
-        (b'[\n{"messages": []},\n{"messa', "log:3: not valid JSON"),
+        (
+            b'[\n{"messages": []},\n{"messages": nothing},\n{"messages": []}]',
+            "log:3: not valid JSON",
+        ),
         (None, "No such file"),
     ],
-    ids=["cut", "latin-1", "broken-array", "absent"],
+    ids=["cut", "broken-array", "absent"],
 )
 def test_a_file_that_cannot_be_read_stops_the_run(tmp_path, content, cause):
     if content:

@@ -12,7 +12,7 @@ from tests.support.prompt_cache import PromptCache
 from tests.support.samples import MASK, MODEL, NAMES, UNRELATED
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import InputError, SetupError
-from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.models.profiles import ModelProfiles
 
 LARGE = "us.anthropic.claude-sonnet-5-5"
 ROUTED = "--small-model", MODEL, "--large-model", LARGE, "--route-confidence", "0.5"

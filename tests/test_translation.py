@@ -24,9 +24,9 @@ from toolmask.formats.call_ids import split_reasoning
 from toolmask.formats.converse import with_hint
 from toolmask.formats.converse_to_openai.reply import converse_response
 from toolmask.formats.converse_to_openai.request import openai_request
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.formats.openai_to_converse.reply import chat_completion
 from toolmask.formats.openai_to_converse.request import converse_request
+from toolmask.models.profiles import ModelProfiles
 
 PNG = "iVBORw0KGgo="
 HELLO = [user("Hello")]

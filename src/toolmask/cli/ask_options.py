@@ -13,12 +13,12 @@ from toolmask.cli.policy_options import demonstrations_for, prompt_options
 from toolmask.cli.selector_options import SelectorOptions
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.shapes import expect, parse_json
 from toolmask.evaluation.answers import Answers
 from toolmask.evaluation.arms import arms
 from toolmask.evaluation.model_report import ModelReport
 from toolmask.evaluation.questions import Question
 from toolmask.evaluation.replay import NO_CALLS
-from toolmask.formats.shapes import expect, parse_json
 from toolmask.policy.rules import Encoding, Rules
 from toolmask.selector import Selector
 

@@ -3,13 +3,14 @@
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
 from toolmask.cli.ask_options import ask_options, asked, is_asking
+from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, unmasked
-from toolmask.cli.options import option, option_fields, read_json
+from toolmask.cli.options import option, option_fields
 from toolmask.cli.policy_options import policy_options
 from toolmask.cli.selector_options import SelectorOptions, selector_options
 from toolmask.core.errors import SetupError
@@ -18,7 +19,6 @@ from toolmask.evaluation.page import as_html
 from toolmask.evaluation.questions import questions
 from toolmask.evaluation.report import evaluate
 from toolmask.evaluation.tables import as_text
-from toolmask.formats.tools import tool_list
 from toolmask.policy.rules import Rules
 
 DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
@@ -26,7 +26,7 @@ DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 
 @click.command("eval")
 @click.argument("sources", metavar="LOG...", nargs=-1, required=True)
-@option("--tools", type=click.File("rb"), help="The catalog, in place of each record's own.")
+@tools_option("The catalog, in place of each record's own.")
 @option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
 @option(
@@ -45,7 +45,7 @@ DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 @selector_options
 def evaluate_command(
     sources: tuple[str, ...],
-    tools: IO[bytes] | None,
+    tools: GivenTools,
     as_json: bool,
     html: Path | None,
     model: str | None,
@@ -58,9 +58,9 @@ def evaluate_command(
     With --upstream URL, also ask that model at each step, with all tools and with fewer.
     """
     asks = is_asking(options)
-    definitions = tool_list(read_json(tools)) if tools else None
+    definitions = tools.definitions
     selector = option_fields(SelectorOptions, options).selector()
-    logs = read(sources, tools)
+    logs = read(sources, tools.files)
     judged = chosen = unmasked(logs)
     steps = questions(judged, definitions, sample, seed) if asks or sample else []
     if sample:

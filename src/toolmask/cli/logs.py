@@ -4,7 +4,7 @@ import itertools
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import click
 
@@ -27,7 +27,7 @@ def progress(items: Sequence[T], label: str) -> Iterable[T]:
         yield from bar
 
 
-def read(sources: Sequence[str], tools_file: IO[bytes] | None) -> Logs:
+def read(sources: Sequence[str], ignored: Sequence[Path] = ()) -> Logs:
     numbers = itertools.count(1)
 
     def on_problem(problem: str) -> None:
@@ -36,7 +36,6 @@ def read(sources: Sequence[str], tools_file: IO[bytes] | None) -> Logs:
         elif number == _PROBLEMS_SHOWN + 1:
             say("Further problems are only counted.")
 
-    ignored = [Path(tools_file.name)] if tools_file else []
     logs = read_logs(sources, on_problem, ignored, progress)
     say(
         f"Records read: {logs.records:,}. Left out: {logs.left_out:,}. "

@@ -8,7 +8,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 import click
 
 from toolmask.core.errors import missing_extra
-from toolmask.formats.shapes import parse_json
+from toolmask.core.shapes import parse_json
 
 if TYPE_CHECKING:
     from toolmask.operations.stack import Stack

@@ -6,8 +6,8 @@ import click
 
 from toolmask.cli.options import F, comma_separated, option, read_json, with_options
 from toolmask.core.errors import SetupError
-from toolmask.formats.model_profiles import ModelProfiles
-from toolmask.formats.shapes import parse_json
+from toolmask.core.shapes import parse_json
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.rules import Encoding, Rules
 
@@ -56,7 +56,7 @@ def demonstrations_for(encodings: Collection[Encoding], log: str | None) -> Demo
         )
     from toolmask.cli.logs import read
 
-    return Demonstrations(logged.conversation for logged in read([log], None).conversations)
+    return Demonstrations(logged.conversation for logged in read([log]).conversations)
 
 
 def policy_options(command: F) -> F:

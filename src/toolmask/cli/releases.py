@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
+from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.evaluate import DEFAULT_MODEL
 from toolmask.cli.logs import progress, read, say, unmasked
-from toolmask.cli.options import find_stack, needing, option, read_json, stage_option
+from toolmask.cli.options import find_stack, needing, option, stage_option
 from toolmask.cli.policy_options import profiles_option
 from toolmask.cli.selector_options import SelectorOptions
 from toolmask.core.errors import InputError, SetupError
 from toolmask.core.release import Release
 from toolmask.evaluation.comparison import Measured, measure, objections
-from toolmask.formats.tools import tool_list
 from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
 
@@ -46,12 +46,12 @@ class _Deployment:
     multiple=True,
     help="Refuse it if it is clearly worse than the live one on these logs.",
 )
-@option("--tools", type=click.File("rb"), help="For --check: the catalog, if the logs lack it.")
+@tools_option("For --check: the catalog, if the logs lack it.")
 @option("--model", default=DEFAULT_MODEL, help="For --check: the model whose cache is assumed.")
 @profiles_option
 @stage_option
 def publish(
-    folder: Path, check: tuple[str, ...], tools: IO[bytes] | None, stage: str, **terms: Any
+    folder: Path, check: tuple[str, ...], tools: GivenTools, stage: str, **terms: Any
 ) -> None:
     """Upload an artifact, verify the copy, and make it the live one."""
     new = Selector.load(folder)
@@ -74,11 +74,11 @@ def _check(
     new: Selector,
     live: Selector,
     logs: tuple[str, ...],
-    tools: IO[bytes] | None,
+    tools: GivenTools,
     terms: dict[str, Any],
 ) -> None:
-    definitions = tool_list(read_json(tools)) if tools else None
-    conversations, model = unmasked(read(logs, tools)), terms["model"]
+    definitions = tools.definitions
+    conversations, model = unmasked(read(logs, tools.files)), terms["model"]
 
     def measured(selector: Selector) -> Measured:
         found = measure(

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 import click
 
+from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.options import option, option_fields, read_json
 from toolmask.cli.selector_options import SelectorOptions, selector_options
 from toolmask.core.conversation import Conversation
@@ -13,7 +14,6 @@ from toolmask.core.errors import InputError
 from toolmask.core.selection import Reason, Selection
 from toolmask.evaluation.tables import printable
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.tools import tool_list
 
 _WHY_ALL = {
     Reason.SMALL_CATALOG: "an untrained selector passes a small catalog whole",
@@ -24,14 +24,14 @@ _WHY_ALL = {
 
 @click.command()
 @click.argument("text", required=False)
-@option("--tools", type=click.File("rb"), required=True, help="OpenAI, Converse or MCP tools.")
+@tools_option("Definitions in the form of any API, or of MCP.", required=True)
 @option("--messages", type=click.File("rb"), help="OpenAI or Converse messages, in place of TEXT.")
 @option("--top", type=click.IntRange(min=1), default=10, help="Rows of the table.")
 @option("--json", "as_json", is_flag=True, help="Print the shortlist and whole ranking as JSON.")
 @selector_options
 def select(
     text: str | None,
-    tools: IO[bytes],
+    tools: GivenTools,
     messages: IO[bytes] | None,
     top: int,
     as_json: bool,
@@ -41,7 +41,7 @@ def select(
 
     Files are JSON; a FILENAME of - is standard input.
     """
-    conversation, definitions = _conversation(text, messages), tool_list(read_json(tools))
+    conversation, definitions = _conversation(text, messages), tools.definitions
     selector = option_fields(SelectorOptions, options).selector()
     selection = selector.select(conversation, definitions)
     if as_json:

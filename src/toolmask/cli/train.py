@@ -2,14 +2,15 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import click
 
+from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, say
-from toolmask.cli.options import needing, option, option_fields, read_json
+from toolmask.cli.options import needing, option, option_fields
 from toolmask.cli.selector_options import SelectorOptions, model_options
-from toolmask.formats.tools import read_tools, tool_list
+from toolmask.formats.tools import read_tools
 from toolmask.logs.reader import Logs
 from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
 from toolmask.selection.encoder import Encoder
@@ -19,7 +20,7 @@ from toolmask.selection.methods.loading import METHODS
 
 @click.command()
 @click.argument("sources", metavar="[LOG]...", nargs=-1)
-@option("--tools", type=click.File("rb"), help="The catalog, if the logs do not hold it.")
+@tools_option("The catalog, if the logs do not hold it.")
 @option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
@@ -37,7 +38,7 @@ from toolmask.selection.methods.loading import METHODS
 @model_options
 def train(
     sources: tuple[str, ...],
-    tools: IO[bytes] | None,
+    tools: GivenTools,
     out: Path,
     method: str,
     recall: float,
@@ -50,8 +51,8 @@ def train(
     existing_files(out)  # Refuses someone else's folder before the work, not after it.
     chosen = option_fields(SelectorOptions, options)
     files = locate_encoder(chosen.encoder or DEFAULT_ENCODER, chosen.encoder_dir)
-    given = read_tools(tool_list(read_json(tools))) if tools else None
-    logs = read(sources, tools) if sources else Logs()
+    given = None if tools.definitions is None else read_tools(tools.definitions)
+    logs = read(sources, tools.files) if sources else Logs()
     catalog = list(logs.tools.values()) if given is None else given
     offered = {tool.name for tool in catalog}
     unknown = Counter(n for c in logs.conversations for _, n in c.steps() if n not in offered)
@@ -66,11 +67,11 @@ def train(
     artifact = fit(logs.conversations, catalog, Encoder(files), method, recall, writer, progress)
     version = write_artifact(artifact, files, out)
     click.echo(f"Wrote {out}: {artifact.method}, {len(catalog):,} tools, version {version}.")
-    for line in _findings(artifact, len(logs.conversations), has_writer=writer is not None):
+    for line in _findings(artifact, len(logs.conversations), recall, has_writer=writer is not None):
         click.echo(line)
 
 
-def _findings(artifact: Artifact, conversations: int, has_writer: bool) -> list[str]:
+def _findings(artifact: Artifact, conversations: int, target: float, has_writer: bool) -> list[str]:
     if artifact.method == UNTRAINED:
         return ["With no logs, it holds only the tools' vectors, which make start-up faster."]
     measured = artifact.measured
@@ -84,6 +85,11 @@ def _findings(artifact: Artifact, conversations: int, has_writer: bool) -> list[
             f"On held-out folds: recall {measured['recall']:.1%}, "
             f"{measured['tools_shown']:.1f} tools shown, top-1 {measured['top_1']:.1%}."
         )
+        if round(measured["recall"], 3) < target:
+            lines.append(
+                f"That falls short of the target of {target:.1%}. Train on more logs, "
+                "or pin the tools that `toolmask eval` lists as missed."
+            )
     if artifact.parameters.get("threshold") == 0:
         lines.append("These logs cannot vouch for that recall, so the untrained shortlist is kept.")
     if measured.get("unreadable_steps", 0) > measured["steps"] / 10:

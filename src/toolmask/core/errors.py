@@ -11,6 +11,10 @@ class InputError(ToolmaskError, ValueError):
     """The caller's messages, tools or request cannot be used."""
 
 
+class LimitError(InputError):
+    """The input is past a limit that the docs state."""
+
+
 class SetupError(ToolmaskError):
     """Something that toolmask needs is missing or wrongly configured."""
 

@@ -8,11 +8,12 @@ from typing import Literal
 class ModelProfile:
     """The defaults are for an unknown model: each errs toward leaving the request as it is."""
 
+    is_known: bool = False
     input_price: float | None = None
     output_price: float | None = None
-    regional_factor: float = 1.0
     long_prompt_tokens: int | None = None
     long_prompt_factor: float = 1.0
+    long_output_factor: float | None = None
 
     cache_read: float = 0.1
     cache_write: float = 1.0
@@ -21,12 +22,15 @@ class ModelProfile:
     cache_points: Literal["none", "text", "anywhere"] = "none"
 
     max_tokens: int | None = None
-    thinking: Literal["none", "budget", "optional", "always"] = "none"
+    thinking: Literal["none", "budget", "optional", "always", "effort"] = "none"
     binds_thinking: bool | None = None
+    sampling: Literal["any", "one", "none"] = "any"
     forced_choice: bool = True
+    streams_tools: bool = True
     strict_tools: bool = False
     plain_schemas: bool = False
     results_alone: bool = False
+    media_in_results: bool = False
 
     def billed(self, tokens: int, cached: int = 0) -> float:
         """A prompt's cost in plain input tokens, if all but its cached start is written."""
@@ -35,9 +39,15 @@ class ModelProfile:
         cached = cached if cached >= self.cache_minimum else 0
         return self.cache_read * cached + self.cache_write * (tokens - cached)
 
+    def surcharge(self, prompt_tokens: int) -> float:
+        """How many times more each token of a prompt this long costs."""
+        is_long = self.long_prompt_tokens is not None and prompt_tokens > self.long_prompt_tokens
+        return self.long_prompt_factor if is_long else 1
+
     def dollars(self, billed: float, prompt_tokens: int, output_tokens: int = 0) -> float | None:
         if self.input_price is None:
             return None
-        is_long = self.long_prompt_tokens is not None and prompt_tokens > self.long_prompt_tokens
-        listed = billed * self.input_price + output_tokens * (self.output_price or 0)
-        return listed * (self.long_prompt_factor if is_long else 1) / 1e6
+        factor = self.surcharge(prompt_tokens)
+        output_factor = factor if factor == 1 else self.long_output_factor or factor
+        output = output_tokens * (self.output_price or 0) * output_factor
+        return (billed * self.input_price * factor + output) / 1e6

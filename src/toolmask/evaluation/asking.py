@@ -18,13 +18,13 @@ from toolmask.evaluation.model_report import ModelReport, Trial, model_report
 from toolmask.evaluation.power import Meter, metering
 from toolmask.evaluation.questions import Question
 from toolmask.formats import openai
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live import Live
 from toolmask.gateway.models import Models
 from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Sessions
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.rules import Encoding
 from toolmask.stores.memory import MemoryStore

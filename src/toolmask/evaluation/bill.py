@@ -80,13 +80,14 @@ class _Run:
             step.size(names) + step.prompt.tokens,
             account.charge(names, step, self._terms),
         )
-        self.tokens, self.billed = self.tokens + tokens, self.billed + price
+        self.tokens += tokens
+        self.billed += price * self._terms.surcharge(tokens)
         self.dollars += self._terms.dollars(price, tokens) or 0
 
 
 class Biller:
     def __init__(self, selector: Selector, rules: Rules, model: str, profile: ModelProfile) -> None:
-        self._selector, self._rules, self._model, self._profile = selector, rules, model, profile
+        self._selector, self.rules, self._model, self._profile = selector, rules, model, profile
         self._tool_sets, self._random, self._model_calls = ToolSets(), random.Random(0), 0
         uncached = replace(profile, cache_read=1, cache_write=1)
         # Only `cheapest` places cache points; a model that takes none caches by itself.
@@ -122,7 +123,7 @@ class Biller:
             run.next_conversation()
         start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
         system, system_id = sum(m.tokens for m in messages[:start]), hash(messages[:start])
-        pinned, draw = self._rules.pinned(tools), self._random.random()
+        pinned, draw = self.rules.pinned(tools), self._random.random()
         history = before = 0
         for position, message in enumerate(messages[start:], start):
             if message.role == "assistant" and position >= max(logged.start, start + 1):

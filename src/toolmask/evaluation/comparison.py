@@ -47,7 +47,7 @@ def measure(
     biller = Biller(selector, Rules(control=0), model, profile)
     hits, steps = np.zeros((2, len(logs)))
     billed = biller.billing(progress(logs, f"Replaying {selector.version}"), tools)
-    for outcome in replay(selector, billed, tools):
+    for outcome in replay(selector, billed, tools, biller.rules):
         hits[outcome.conversation] += outcome.hit
         steps[outcome.conversation] += 1
     if not steps.any():

@@ -11,7 +11,8 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.logged import Logged
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason
-from toolmask.formats.tools import read_tools
+from toolmask.formats.tool_sets import ToolSets
+from toolmask.policy.rules import Rules
 from toolmask.selector import Selector
 
 CURVE_THRESHOLDS = np.append(np.geomspace(0.5, 1e-6, 40), 0)
@@ -42,23 +43,24 @@ class Outcome:
 
 
 def replay(
-    selector: Selector, logs: Iterable[Logged], tools: list[Any] | None
+    selector: Selector, logs: Iterable[Logged], tools: list[Any] | None, rules: Rules
 ) -> Iterator[Outcome]:
     """With `tools`, or else each record's own. Calls of other tools are passed over."""
-    sizes: dict[int, dict[str, int]] = {}
+    tool_sets = ToolSets()
     for number, logged in enumerate(logs):
         definitions = tools or logged.tools or _NO_TOOLS
-        if id(definitions) not in sizes:
-            sizes[id(definitions)] = {tool.name: tool.tokens for tool in read_tools(definitions)}
-        tokens = sizes[id(definitions)]
+        offered = tool_sets.read(definitions)
+        tokens = {name: tool.tokens for name, tool in offered.by_name.items()}
+        pinned = rules.pinned(offered)
         for before, called in logged.steps():
             if called not in tokens:
                 continue
-            selection = selector.select(before, definitions)
+            selection = selector.select(before, definitions, always=pinned)
             names, probabilities = zip(*selection.ranking, strict=True)
             rank = names.index(called)
             above = np.searchsorted(-np.array(probabilities), -CURVE_THRESHOLDS, side="right")
-            shares = np.cumsum([0, *(tokens[name] for name in names)]) / selection.tokens_offered
+            sizes = [0 if name in pinned else tokens[name] for name in names]
+            shares = np.cumsum([offered.size(pinned), *sizes]) / selection.tokens_offered
             yield Outcome(
                 conversation=number,
                 source=logged.source,
@@ -73,7 +75,7 @@ def replay(
                 tokens_shown=selection.tokens_shown,
                 tokens_offered=selection.tokens_offered,
                 usage=selection.usage,
-                probability=probabilities[rank],
+                probability=1 if called in pinned else probabilities[rank],
                 token_shares=shares[above].astype(np.float32),
             )
 

@@ -95,7 +95,8 @@ def evaluate(
     biller: Biller,
     progress: Progress = no_progress,
 ) -> Report:
-    outcomes = list(replay(selector, biller.billing(progress(logs, "Replaying"), tools), tools))
+    billed = biller.billing(progress(logs, "Replaying"), tools)
+    outcomes = list(replay(selector, billed, tools, biller.rules))
     if not outcomes:
         raise InputError(NO_CALLS)
     plans = defaultdict(list)

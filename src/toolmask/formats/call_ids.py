@@ -5,7 +5,7 @@ import binascii
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.formats.shapes import objects, parse_json
+from toolmask.core.shapes import objects, parse_json
 
 # Clients store these ids, so a new form needs a new number, and the old one must still open.
 MARK = "__thinking1_"

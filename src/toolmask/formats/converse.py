@@ -7,8 +7,8 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.model import ToolCall, Usage
+from toolmask.core.shapes import expect, objects, optional
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.shapes import expect, objects, optional
 
 OWN_SIGNATURE = "toolmask:"
 """Starts the signature of reasoning from an OpenAI-compatible model, which signs none."""

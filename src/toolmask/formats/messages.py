@@ -9,8 +9,8 @@ from typing import Any
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.formats.prompts import CHARS_PER_TOKEN, tokens
-from toolmask.formats.shapes import expect, objects, quoted
+from toolmask.core.shapes import expect, objects, quoted
+from toolmask.core.tokens import tokens
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ID_KEYS = ("tool_call_id", "toolUseId", "tool_use_id", "id")
@@ -31,7 +31,12 @@ def read_conversation(messages: Any, system: Any = None, *, sized: bool = False)
     if not read:
         raise InputError("no messages: give at least one")
     if instructions := _text(_blocks(system, "system")):
-        read.insert(0, Message("system", instructions, tokens=len(instructions) // CHARS_PER_TOKEN))
+        read.insert(
+            0,
+            Message(
+                "system", instructions, tokens=tokens(compact_json(instructions)) if sized else 0
+            ),
+        )
     return Conversation(tuple(read))
 
 
@@ -44,6 +49,11 @@ def _read_message(message: Json, where: str, with_arguments: bool) -> Iterator[M
     if role not in _ROLES:
         raise InputError(f"{where} has the unknown role {quoted(role)}; use {', '.join(_ROLES)}")
     blocks = _blocks(message.get("content"), f"{where}.content")
+    if message.get("content") is None and "parts" in message:
+        blocks = [
+            (_from_part(part), at) for part, at in objects(message["parts"], f"{where}.parts")
+        ]
+        role = "user" if role == "tool" else role
     text = _text(blocks)
     if role == "assistant":
         calls = [*_calls(message, blocks, where)]
@@ -64,6 +74,24 @@ def _read_message(message: Json, where: str, with_arguments: bool) -> Iterator[M
         yield _result(text, False, _id(message))
     else:
         yield Message("system", text)
+
+
+def _from_part(part: Json) -> Json:
+    """A part of an OpenTelemetry message, as a block of Anthropic's."""
+    match part.get("type"):
+        case "text":
+            return {"text": part.get("content", part.get("text"))}
+        case "tool_call":
+            return part | {"type": "tool_use"}
+        case "tool_call_response":
+            result = part.get("response", part.get("result"))
+            text = result if isinstance(result, str) else compact_json(result)
+            return {"type": "tool_result", "id": part.get("id"), "content": text}
+        case "reasoning" | "thinking" | "blob" | "file" | "uri" | "image-url" | "binary":
+            return {}
+    if part.keys() == {"text"}:
+        return part
+    raise InputError(f"a part of type {quoted(part.get('type'))} is not OpenTelemetry's")
 
 
 def _result(text: str, flagged: bool, call_id: str) -> Message:

@@ -6,9 +6,9 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.model import ToolCall, Usage
+from toolmask.core.shapes import expect, objects, optional
 from toolmask.formats.call_ids import MARK
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.shapes import expect, objects, optional
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 """Where compatible servers put the text of their reasoning."""

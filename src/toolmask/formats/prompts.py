@@ -1,17 +1,11 @@
 """A request's messages as the prompt cache sees them, in either format."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.prompt import Prompt
-
-CHARS_PER_TOKEN = 4
-_MEDIA_CHARS = 6000  # An image counts about 1,500 tokens, however many bytes it has.
-_MEDIA = re.compile(r'(?<="bytes":")[^"]+|(?<=;base64,)[^"]+')
-_UNSEEN = re.compile(r'"(id|tool_call_id|toolUseId|signature)":"[^"]*"')
-_SMALL_TOKEN = re.compile(r"\\u\w{4}|\\[nt]|[A-Z]?[a-z]{1,9}|[A-Z]{1,2}|[\d_]|[^\w\s]{1,3}")
+from toolmask.core.tokens import tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,19 +34,6 @@ class Transcript:
     def prompt(self) -> Prompt:
         before = tokens(self.before)
         return Prompt(tokens(self.system), hash(self.system), before + tokens(self.since), before)
-
-
-def tokens(json_text: str) -> int:
-    size = len(json_text)
-    if '"bytes":"' in json_text or ";base64," in json_text:
-        size -= sum(max(m.end() - m.start() - _MEDIA_CHARS, 0) for m in _MEDIA.finditer(json_text))
-    return size // CHARS_PER_TOKEN
-
-
-def small_model_tokens(json_text: str) -> int:
-    """Four characters to a token is too few for digits, code and other scripts in a small model."""
-    text, media = _MEDIA.subn("", _UNSEEN.sub("", json_text))
-    return _SMALL_TOKEN.subn("", text)[1] + media * _MEDIA_CHARS // CHARS_PER_TOKEN
 
 
 def _text(messages: list[Json]) -> str:

@@ -1,8 +1,8 @@
 """Lets a Converse request through although its reasoning was signed for another prompt."""
 
 from toolmask.core.json_data import Json
+from toolmask.core.shapes import optional
 from toolmask.formats import converse
-from toolmask.formats.shapes import optional
 
 MISMATCH = "bound to a different conversation"
 _BETA = "thinking-binding-controls-2026-08-01"

@@ -13,8 +13,8 @@ from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.store import Step
+from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names
-from toolmask.formats.prompts import small_model_tokens
 from toolmask.formats.tool_sets import ToolSets
 from toolmask.gateway.billing import settle
 from toolmask.gateway.capture import Capture

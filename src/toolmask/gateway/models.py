@@ -8,9 +8,9 @@ from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.model import Upstream
 from toolmask.core.profile import ModelProfile
-from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.core.shapes import quoted
 from toolmask.formats.openai import model_entry
-from toolmask.formats.shapes import quoted
+from toolmask.models.profiles import ModelProfiles
 
 ANY_MODEL = "*"
 

@@ -9,9 +9,9 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
+from toolmask.core.shapes import expect, optional
 from toolmask.core.store import Step
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.shapes import expect, optional
 from toolmask.formats.tools import tool_list
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.sessions import digest

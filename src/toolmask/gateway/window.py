@@ -1,12 +1,14 @@
 """How much of a small model's context window a request leaves for tools."""
 
 import json
-from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from cachetools import cached
 
 from toolmask.core.errors import PromptTooLongError
+from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import ToolSet
 from toolmask.formats.openai import definition
-from toolmask.formats.prompts import small_model_tokens
 from toolmask.gateway.request import Request
 from toolmask.policy.situation import Window
 
@@ -38,7 +40,7 @@ def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
     return Window(size - used - _TEMPLATE_TOKENS - int(size * _ANSWER_SHARE), sizes)
 
 
-@lru_cache(maxsize=16)
+@cached(WeakKeyDictionary(), key=lambda tools: tools)
 def _sizes(tools: ToolSet) -> dict[str, int]:
     """With spaces, as chat templates print them."""
     return {

@@ -1,13 +1,16 @@
 """Finds log files, on disk or in S3, and reads them as text."""
 
+import codecs
 import gzip
+import io
 import json
 import re
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any
 
 from toolmask.core.errors import InputError, missing_extra
 
@@ -17,6 +20,9 @@ if TYPE_CHECKING:
 _LOG_NAME = re.compile(r"[^.].*\.(json|jsonl|ndjson|log|gz)", re.IGNORECASE)
 # Bedrock puts a body over 100 KB in a file of its own, which the call's record names.
 _SIDE_FILE = re.compile(r".*[/\\]data[/\\][^/\\]+_(input|output)[^/\\]*")
+UNDECODABLE = "\udcff"
+"""Stands for bytes that are no text, so that only the record that has them is lost."""
+codecs.register_error("toolmask", lambda error: (UNDECODABLE, getattr(error, "end", 0)))
 
 
 class LogFiles:
@@ -27,17 +33,23 @@ class LogFiles:
         found = [name for source in sources for name in self._expand(source)]
         self.names = list({_place(name): name for name in found}.values())
 
-    def text(self, name: str) -> str:
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[str]]:
         try:
-            data = self._s3.read(name) if _in_s3(name) else Path(name).read_bytes()
-            data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
-            return data.decode(json.detect_encoding(data))
-        except UnicodeDecodeError as error:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            raise InputError(f"{name}:{line}: not valid {error.encoding} text") from error
+            with ExitStack() as stack:
+                source = self._s3.open(name) if _in_s3(name) else Path(name).open("rb")  # noqa: SIM115
+                data: Any = stack.enter_context(source)
+                if data.peek(2).startswith(b"\x1f\x8b"):
+                    data = stack.enter_context(gzip.open(data))
+                encoding = json.detect_encoding(data.peek(4)[:4])
+                yield io.TextIOWrapper(data, encoding, "toolmask", newline="")
         except (EOFError, OSError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or f"damaged gzip data: {error}"
             raise InputError(f"cannot read {name}: {cause}") from error
+
+    def text(self, name: str) -> str:
+        with self.open(name) as file:
+            return file.read()
 
     def side_file(self, url: str, log: str) -> str:
         """The text of the body that a record in the file `log` has at `url`."""

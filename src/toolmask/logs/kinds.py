@@ -6,12 +6,12 @@ from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
-from toolmask.core.json_data import Json
+from toolmask.core.json_data import Json, compact_json
 from toolmask.core.logged import CAPTURE_FORMAT
+from toolmask.core.shapes import expect, objects, optional, parse_json, quoted
+from toolmask.core.tokens import tokens
 from toolmask.formats import converse, openai
 from toolmask.formats.messages import read_conversation
-from toolmask.formats.prompts import CHARS_PER_TOKEN
-from toolmask.formats.shapes import expect, objects, optional, parse_json, quoted
 
 SideFile = Callable[[str], str]
 
@@ -81,7 +81,7 @@ def _plan(record: Json) -> Parsed:
     links = [
         (link.get("source"), link.get("target")) for link, _ in listed("task_links", "tool_links")
     ]
-    messages = [Message("user", request.strip(), tokens=len(request) // CHARS_PER_TOKEN)]
+    messages = [Message("user", request.strip(), tokens=tokens(compact_json(request)))]
     while waiting:  # In the listed order, except where a link says that a tool needs a later one.
         blocked = [target for source, target in links if source != target and source in waiting]
         name = next((name for name in waiting if name not in blocked), waiting[0])

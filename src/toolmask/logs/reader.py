@@ -1,6 +1,7 @@
 """Reads logs into conversations, counting each call once."""
 
-from collections.abc import Callable, Collection, Sequence
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,8 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import compact_json
 from toolmask.core.logged import Logged, prefix_identities
 from toolmask.core.progress import Progress, no_progress
+from toolmask.core.shapes import check_depth
 from toolmask.core.tool import Tool
-from toolmask.formats.shapes import check_depth
 from toolmask.formats.tools import read_tools, tool_list
 from toolmask.logs.files import LogFiles
 from toolmask.logs.kinds import Parsed, parse_record
@@ -35,16 +36,17 @@ def read_logs(
 ) -> Logs:
     """`on_problem` is told the file, line and cause of each record that is left out."""
     files, logs, merger = LogFiles(sources, ignored), Logs(), _Merger()
-    catalogs: dict[str, tuple[list[Any], dict[str, Tool]]] = {}
+    catalogs: dict[bytes, tuple[list[Any], dict[str, Tool]]] = {}
     for name in progress(files.names, "Reading"):
-        for line, record in split_records(files.text(name), name):
+        for line, record in _records(files, name):
             logs.records += 1
             try:
                 if isinstance(record, InputError):
                     raise record
                 check_depth(record, "the record")
                 parsed = parse_record(record, partial(files.side_file, log=name))
-                if (key := compact_json(parsed.tools)) not in catalogs:
+                key = hashlib.sha256(compact_json(parsed.tools).encode()).digest()
+                if key not in catalogs:
                     read = read_tools(tool_list(parsed.tools))
                     catalogs[key] = parsed.tools, {tool.name: tool for tool in read}
             except InputError as error:
@@ -59,6 +61,11 @@ def read_logs(
             merger.add(logged, parsed)
     logs.conversations = merger.conversations()
     return logs
+
+
+def _records(files: LogFiles, name: str) -> Iterator[tuple[int, Any]]:
+    with files.open(name) as file:
+        yield from split_records(file, name)
 
 
 class _Merger:

@@ -15,7 +15,7 @@ import numpy as np
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import Json
-from toolmask.selection.encoder import Floats
+from toolmask.selection.encoder import Floats, text_id
 from toolmask.selection.encoder_files import (
     MODEL_FILE,
     TOKENIZER_FILE,
@@ -25,6 +25,7 @@ from toolmask.selection.encoder_files import (
 )
 from toolmask.selection.methods.method import Arrays
 from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS
+from toolmask.selection.text import name_text
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -75,7 +76,7 @@ def read_artifact(folder: Path) -> Artifact:
         if encoder["revision"] != encoder_spec(encoder["name"]).revision:
             raise SetupError(f"{folder} was trained with another revision of {encoder['name']}")
         with np.load(paths[_ARRAYS], allow_pickle=False) as arrays:
-            return Artifact(
+            artifact = Artifact(
                 method=manifest["method"],
                 encoder=encoder["name"],
                 default_weights=manifest["default_weights"],
@@ -86,8 +87,26 @@ def read_artifact(folder: Path) -> Artifact:
                 version=_version(manifest),
                 encoder_dir=paths[MODEL_FILE].parent if MODEL_FILE in paths else None,
             )
-    except (LookupError, TypeError, ValueError) as error:
+        if not _lists_its_tools(artifact):
+            raise SetupError(f"{folder} is a damaged artifact: its tools do not match its arrays")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise SetupError(f"{folder} is a damaged artifact: {error!r}") from error
+    return artifact
+
+
+def _lists_its_tools(artifact: Artifact) -> bool:
+    """The manifest has no checksum of its own, and a row of weights belongs to a place in it."""
+    arrays = artifact.arrays
+    if "tools_id" in arrays:
+        return int(arrays["tools_id"]) == _tools_id(artifact)
+    # Written before that was kept. The vectors begin with those of the names, in order.
+    names = [*dict.fromkeys(text_id(name_text(name)) for name in artifact.tools)]
+    in_order = "text_ids" not in arrays or arrays["text_ids"][: len(names)].tolist() == names
+    return in_order and len(arrays.get("uses", artifact.tools)) == len(artifact.tools)
+
+
+def _tools_id(artifact: Artifact) -> int:
+    return text_id(json.dumps(artifact.tools))
 
 
 def parse_manifest(content: bytes, source: str) -> Json:
@@ -124,7 +143,8 @@ def copy_artifact(source: Path, target: Path) -> None:
 def write_artifact(artifact: Artifact, encoder: EncoderFiles, folder: Path) -> str:
     """Returns the version. Until the manifest is replaced, the old artifact stands whole."""
     packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **artifact.arrays)
+    arrays = {**artifact.arrays, "tools_id": np.array(_tools_id(artifact), "u8")}
+    np.savez(packed, allow_pickle=False, **arrays)
     try:
         old = existing_files(folder)
         files = _store(folder, {_ARRAYS: packed.getvalue()})

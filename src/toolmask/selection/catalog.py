@@ -1,19 +1,24 @@
 """What is worked out once for a list of tools, and how a text matches them."""
 
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
+from cachetools import LRUCache
 
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
-from toolmask.selection.text import PASSAGE_CHARS, passages, spaced, stems
+from toolmask.selection.text import ends, name_text, passages, stems
 
-_CACHED_MESSAGES = 512
-_CACHED_INSTRUCTIONS = 8
+T = TypeVar("T")
+
+_CACHED_MATCH_BYTES, _ENTRY_BYTES = 64 * 2**20, 2500
+# The most that is searched of a message, and indexed of a tool and of a whole catalog.
+_MESSAGE_CHARS, _TOOL_CHARS, _CATALOG_CHARS = 200_000, 50_000, 8_000_000
 _SCHEMA_DEPTH = 8
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 _LOOKUP_VERBS = frozenset(
@@ -41,6 +46,22 @@ class Match:
     readable: bool
 
 
+# For all catalogs together, so that more of them take no more memory.
+_REMEMBERED = LRUCache[object, tuple[Any, int]](_CACHED_MATCH_BYTES, lambda entry: entry[1])
+_LOCK = threading.Lock()
+
+
+def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
+    with _LOCK:
+        entry = _REMEMBERED.get(key)
+    if entry is None:
+        entry = work_out(), size + _ENTRY_BYTES
+        with _LOCK:
+            _REMEMBERED[key] = entry
+    value: T = entry[0]
+    return value
+
+
 class Catalog:
     def __init__(
         self, tools: Sequence[Tool], encoder: Encoder, embed: Callable[[str], Floats] | None = None
@@ -50,7 +71,7 @@ class Catalog:
         self.size = len(tools)
         self.names = [tool.name for tool in tools]
         self._rows = {tool.name: row for row, tool in enumerate(tools)}
-        names = [spaced(tool.name)[:PASSAGE_CHARS] for tool in tools]
+        names = [name_text(tool.name) for tool in tools]
         described = [
             [f"{name}: {passage}" for passage in passages(tool.description)]
             for name, tool in zip(names, tools, strict=True)
@@ -64,30 +85,32 @@ class Catalog:
         self._directions = unit(self.vectors - self.vectors.mean(axis=0))
 
         self.name_words = [stems(name) for name in names]
-        self.words = Bm25(
-            [
-                2 * name + stems(" ".join([tool.description, *_schema_texts(tool.schema)]))
-                for name, tool in zip(self.name_words, tools, strict=True)
-            ]
-        )
-        self._suppliers = _Suppliers(tools, self.name_words)
+        most = min(_TOOL_CHARS, _CATALOG_CHARS // len(tools))
+        texts = [ends(" ".join([t.description, *_schema_texts(t.schema)]), most) for t in tools]
+        self.words = Bm25([2 * n + stems(t) for n, t in zip(self.name_words, texts, strict=True)])
+        required = [ends(" ".join(_strings(tool.schema.get("required"))), most) for tool in tools]
+        self._suppliers = _Suppliers(required, self.name_words)
         self.always_shown = [
             row
             for row, (name, texts) in enumerate(zip(names, described, strict=True))
             if _HOUSEKEEPING.fullmatch(name.lower()) or not _readable_tool(texts[0], encoder)
         ]
-        self.named_in_instructions = lru_cache(maxsize=_CACHED_INSTRUCTIONS)(self.named_in)
-        self._match = lru_cache(maxsize=_CACHED_MESSAGES)(self._match_passages)
+        self._identity = object()
 
     def rows(self, names: Iterable[str]) -> list[int]:
         """Names that are not in the catalog are left out."""
         return [self._rows[name] for name in names if name in self._rows]
 
-    def named_in(self, text: str) -> list[int]:
-        return self.rows(set(_NAME.findall(text)))
+    def named_in(self, texts: Iterable[str]) -> list[int]:
+        text = ends("\n".join(ends(text, _MESSAGE_CHARS) for text in texts), _MESSAGE_CHARS)
+        return _remembered(
+            (self._identity, text), len(text), lambda: self.rows(set(_NAME.findall(text)))
+        )
 
     def match(self, text: str) -> Match:
-        return self._match(passages(text))
+        texts = passages(text)
+        size = 12 * (self.size + sum(map(len, texts)))  # Its scores, and its words as objects.
+        return _remembered((self._identity, texts), size, lambda: self._match_passages(texts))
 
     def likeness(self, weights: Floats) -> Floats:
         """Each tool's likeness to the other tools, summed with these weights."""
@@ -118,16 +141,16 @@ class Catalog:
 class _Suppliers:
     """Links `search_orders` to every tool that requires an `order_id`, by the word they share."""
 
-    def __init__(self, tools: Sequence[Tool], name_words: Sequence[list[str]]) -> None:
-        self._size = len(tools)
+    def __init__(self, required: Sequence[str], name_words: Sequence[list[str]]) -> None:
+        self._size = len(required)
         is_lookup = np.array([not _LOOKUP_VERBS.isdisjoint(words) for words in name_words])
         postings = Bm25(name_words).postings
         word_ids = {word: i for i, word in enumerate(postings)}
         self._words = len(word_ids)
         needs = [
             (row, word_ids[word])
-            for row, tool in enumerate(tools)
-            for word in dict.fromkeys(stems(" ".join(_strings(tool.schema.get("required")))))
+            for row, text in enumerate(required)
+            for word in dict.fromkeys(stems(text))
             if word in word_ids
         ]
         offers = [

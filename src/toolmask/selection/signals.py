@@ -96,12 +96,11 @@ def softmax(scores: Floats) -> Floats:
 
 def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:
     """Tools that the instructions, or this turn, mention by name."""
+    yield from catalog.named_in(m.text for m in conversation.messages if m.role == "system")
     this_turn = max(conversation.turn_start - 1, 0)  # With the reply that the user answered.
-    for position, message in enumerate(conversation.messages):
-        if message.role == "system":
-            yield from catalog.named_in_instructions(message.text)
-        elif position >= this_turn and message.text:
-            yield from catalog.named_in(message.text)
+    said = [m.text for m in conversation.messages[this_turn:] if m.role != "system" and m.text]
+    for texts in (*([text] for text in said[-_RECENT_MESSAGES:]), said[:-_RECENT_MESSAGES]):
+        yield from catalog.named_in(texts)
 
 
 def _marked(rows: list[int], catalog: Catalog) -> Floats:

@@ -31,6 +31,16 @@ def spaced(name: str) -> str:
     return _NAME_BREAK.sub(" ", name)
 
 
+def name_text(name: str) -> str:
+    """A tool's name as it is embedded."""
+    return spaced(name)[:PASSAGE_CHARS]
+
+
+def ends(text: str, most: int) -> str:
+    """Of a text that is too long to read whole, its start and its end."""
+    return text if len(text) <= most else f"{text[: most // 2]} {text[len(text) - most // 2 :]}"
+
+
 def words(text: str) -> list[str]:
     """Lower-case words; in a script without spaces, overlapping pairs of characters."""
     found = []

@@ -10,7 +10,7 @@ from starlette.routing import Route
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.model import ModelCall, Wire
-from toolmask.formats.shapes import expect, quoted
+from toolmask.core.shapes import expect, quoted
 from toolmask.formats.streams.converse import ConverseStream
 from toolmask.formats.streams.openai import OpenAIStream
 from toolmask.gateway.delivery import WholeDelivery

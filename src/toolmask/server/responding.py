@@ -14,7 +14,7 @@ from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
-from toolmask.formats.shapes import expect, parse_json
+from toolmask.core.shapes import expect, parse_json
 from toolmask.formats.streams.pieces import StreamFormat
 from toolmask.formats.wire import WIRE_FORMATS
 from toolmask.server.access import Access, Caller

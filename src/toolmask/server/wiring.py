@@ -12,13 +12,13 @@ from toolmask.core.errors import SetupError
 from toolmask.core.record import Record
 from toolmask.core.release import Release
 from toolmask.core.store import SessionStore
-from toolmask.formats.model_profiles import ModelProfiles
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live import Live
 from toolmask.gateway.models import Models
 from toolmask.gateway.selecting import Selecting
 from toolmask.gateway.sessions import Sessions
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.routing import Routing
 from toolmask.policy.rules import Rules

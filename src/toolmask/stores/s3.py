@@ -1,5 +1,6 @@
 """Objects in S3, by URL."""
 
+import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,15 @@ class S3:
     def read(self, url: str) -> bytes:
         with explained(f"read {url}"):
             return self._get(url)[0]
+
+    @contextmanager
+    def open(self, url: str) -> Iterator[io.BufferedReader]:
+        """For an object that may not fit in memory."""
+        bucket, key = _split(url)
+        with explained(f"read {url}"):
+            body = self._client.get_object(Bucket=bucket, Key=key)["Body"]
+            with io.BufferedReader(body) as file:
+                yield file
 
     def read_tagged(self, url: str) -> tuple[bytes, str] | None:
         """The content and its ETag, or None if there is no such object."""

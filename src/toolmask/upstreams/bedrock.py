@@ -14,13 +14,13 @@ from toolmask.core.model import ModelCall
 from toolmask.core.replies import parse_reply, understood
 from toolmask.formats import converse
 from toolmask.formats.cache_points import with_cache_points
-from toolmask.formats.model_profiles import profile_ids
 from toolmask.formats.openai import model_entry
 from toolmask.formats.openai_to_converse.reply import chat_completion
 from toolmask.formats.openai_to_converse.request import converse_request, strict_tools
 from toolmask.formats.openai_to_converse.stream import Chunks
 from toolmask.formats.streams.converse import ERROR_STATUSES
 from toolmask.formats.thinking import MISMATCH, dropping_stale_thinking
+from toolmask.models.profiles import profile_ids
 from toolmask.upstreams import aws_replies
 from toolmask.upstreams.aws_signer import AwsSigner, aws_certificates
 from toolmask.upstreams.http import Http, Outgoing, error_kind

@@ -7,7 +7,7 @@ from dataclasses import replace
 from toolmask.core.model import ModelCall, Upstream, Usage
 from toolmask.core.replies import understood
 from toolmask.formats import openai
-from toolmask.formats.model_profiles import ModelProfiles
+from toolmask.models.profiles import ModelProfiles
 from toolmask.upstreams.bedrock import Bedrock
 from toolmask.upstreams.openai_compatible import OpenAICompatible
 from toolmask.upstreams.sagemaker import SageMaker

@@ -4,9 +4,9 @@ import uuid
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.shapes import parse_json
 from toolmask.formats import openai
 from toolmask.formats.converse import OWN_SIGNATURE
-from toolmask.formats.shapes import parse_json
 
 _STOP_REASONS = {"length": "max_tokens", "content_filter": "content_filtered"}
 

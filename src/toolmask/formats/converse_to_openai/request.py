@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.shapes import expect, objects, optional, parse_json, quoted
 from toolmask.formats import converse
 from toolmask.formats.openai import REASONING_FIELDS
-from toolmask.formats.shapes import expect, objects, optional, parse_json, quoted
 from toolmask.formats.tools import read_tools
 
 _INFERENCE = {

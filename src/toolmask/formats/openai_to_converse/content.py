@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
-from toolmask.formats.shapes import expect, objects, quoted
+from toolmask.core.shapes import expect, objects, quoted
 
 _IMAGE = re.compile(r"data:image/(png|jpe?g|gif|webp);base64,")
 _PDF = "data:application/pdf;base64,"

@@ -6,10 +6,10 @@ from typing import Any
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.shapes import expect, objects, optional, parse_json
 from toolmask.formats.call_ids import split_reasoning
 from toolmask.formats.openai_to_converse.aliases import alias, with_key_aliases
 from toolmask.formats.openai_to_converse.content import content_blocks
-from toolmask.formats.shapes import expect, objects, optional, parse_json
 
 # Converse refuses blank text, and a conversation that does not start and end with the user.
 _EMPTY = {"text": "(empty)"}

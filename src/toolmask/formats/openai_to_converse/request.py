@@ -3,11 +3,11 @@
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.profile import ModelProfile
+from toolmask.core.shapes import expect, objects, optional, quoted
 from toolmask.formats import openai
 from toolmask.formats.openai_to_converse.aliases import alias, key_alias, with_key_aliases
 from toolmask.formats.openai_to_converse.messages import converse_messages
 from toolmask.formats.openai_to_converse.schemas import object_schema
-from toolmask.formats.shapes import expect, objects, optional, quoted
 
 _INFERENCE = {
     "max_tokens": "maxTokens",

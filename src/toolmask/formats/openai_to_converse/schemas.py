@@ -1,7 +1,7 @@
 """Parameter schemas that Converse accepts."""
 
 from toolmask.core.json_data import Json
-from toolmask.formats.shapes import objects, optional
+from toolmask.core.shapes import objects, optional
 
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar
 
-from toolmask.core.errors import InputError
+from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json
 
 T = TypeVar("T")
@@ -43,7 +43,7 @@ def check_depth(value: object, source: str) -> None:
 
 
 def _too_deep(source: str) -> InputError:
-    return InputError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels")
+    return LimitError(f"{source} is nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def plain(value: Any) -> Any:
@@ -74,4 +74,4 @@ def objects(values: object, where: str) -> Iterator[tuple[Json, str]]:
 
 def quoted(value: object) -> str:
     """A caller's value, fit for a one-line message."""
-    return repr(value)[:80]
+    return repr(value[:80] if isinstance(value, str) else value)[:80]

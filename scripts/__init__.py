@@ -1,0 +1,1 @@
+"""Upkeep that a maintainer runs."""

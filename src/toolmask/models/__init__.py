@@ -1,0 +1,1 @@
+"""What is known of each model: its name, quirks and prices."""

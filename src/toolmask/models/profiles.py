@@ -1,0 +1,88 @@
+"""The profiles that toolmask ships, with a user's own laid over them."""
+
+import json
+import re
+from dataclasses import fields
+from functools import lru_cache
+from importlib.resources import files
+from typing import Any, Literal, get_args, get_origin
+
+from toolmask.core.errors import InputError
+from toolmask.core.json_data import Json
+from toolmask.core.profile import ModelProfile
+from toolmask.core.shapes import expect, quoted
+from toolmask.models.names import ModelName
+
+_QUIRKS: Json = json.loads(files(__package__).joinpath("quirks.json").read_bytes())
+_PRICES: Json = json.loads(files(__package__).joinpath("prices.json").read_bytes())
+_TYPES: dict[str, Any] = {f.name: f.type for f in fields(ModelProfile) if f.name != "is_known"}
+# What a later Claude is least likely to refuse, or to lose its reasoning by.
+_CAUTIOUS = {"thinking": "always", "binds_thinking": True, "forced_choice": False}
+_LISTED = (
+    *("claude-haiku-4-5-20251001-v1:0", "claude-haiku-5-5", "claude-sonnet-4-6"),
+    *("claude-sonnet-5", "claude-sonnet-5-5", "claude-sonnet-5-6"),
+)
+
+
+class ModelProfiles:
+    def __init__(self, own: object = None) -> None:
+        """`own` is the content of a `--profiles` file."""
+        self._own = {} if own is None else expect(own, dict, "the profiles file")
+        for model, settings in self._own.items():
+            where = f"the profile {quoted(model)}"
+            for name, value in expect(settings, dict, where).items():
+                _check(name, value, where)
+        self.of = lru_cache(maxsize=1024)(self._profile)
+
+    def _profile(self, model: str, also_named: str = "") -> ModelProfile:
+        """`also_named` is an id for the same model that only a user's own profile may match."""
+        settings = _shipped(model)
+        for name in sorted(self._own, key=len):
+            if name in model or name in also_named:
+                settings |= self._own[name] | {"is_known": True}
+        return ModelProfile(**settings)
+
+
+def profile_ids(region: str) -> list[str]:
+    """Bedrock's inference profiles of the usual Claude models."""
+    prefix = "us" if region.startswith("us-") else "global"
+    return [f"{prefix}.anthropic.{name}" for name in _LISTED]
+
+
+def _shipped(model: str) -> Json:
+    named = ModelName.of(model)
+    prices = _prices(named.market, named.name)
+    if not named.name.startswith("claude-"):
+        found = [each for pattern, each in _QUIRKS["others"].items() if re.search(pattern, model)]
+        quirks = {name: value for each in found for name, value in each.items()}
+        return quirks | prices | {"is_known": bool(quirks or prices)}
+    family = "-".join(named.name.split("-")[:2])
+    kin = family if family in _QUIRKS["claude"] else "claude-sonnet"
+    quirks = dict(_QUIRKS["every claude"])
+    for version, changes in _QUIRKS["claude"][kin].items():  # Each holds what it changed.
+        quirks |= changes
+        if named.name == f"{kin}-{version}":
+            return quirks | prices | {"is_known": True}
+    cached = {"cache_read": _prices(named.market, f"{kin}-{version}")["cache_read"]}
+    return quirks | _CAUTIOUS | cached | prices
+
+
+def _prices(market: str, name: str) -> Json:
+    """A model with one price on Bedrock is listed as regional, and a new one may not be listed."""
+    markets = (market, "regional", "direct") if market != "direct" else (market,)
+    return next((_PRICES[key] for each in markets if (key := f"{each}/{name}") in _PRICES), {})
+
+
+def _check(name: str, value: object, where: str) -> None:
+    if name not in _TYPES:
+        raise InputError(f"{where} has the unknown field {quoted(name)}; use {', '.join(_TYPES)}")
+    options = get_args(_TYPES[name]) or (_TYPES[name],)
+    if get_origin(_TYPES[name]) is Literal:
+        fits, expected = value in options, f"one of {', '.join(options)}"
+    elif bool in options:
+        fits, expected = type(value) in options, "true or false"
+    else:
+        fits = type(value) in (*options, int) and not (isinstance(value, int | float) and value < 0)
+        expected = f"a {'number' if float in options else 'whole number'}, 0 or more"
+    if not fits:
+        raise InputError(f"{name} in {where} must be {expected}")
