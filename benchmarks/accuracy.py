@@ -12,7 +12,7 @@ from benchmarks.peers import PEERS
 from benchmarks.scoring import Score, choosing_with, score
 from toolmask import Selector
 from toolmask.core.logged import Logged
-from toolmask.formats.tools import read_tools
+from toolmask.protocols.tools import read_tools
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import locate_encoder
 from toolmask.selection.methods.loading import METHODS

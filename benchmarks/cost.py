@@ -19,13 +19,11 @@ from tests.support.gateway import Clock, running
 from tests.support.logs import invoke
 from tests.support.prompt_cache import PromptCache
 from tests.support.standins import BedrockStandIn
+from tests.support.translating import converse_request
 from tests.support.turns import Turn
 from toolmask.core.json_data import Json
 from toolmask.core.model import CacheDepth
 from toolmask.evaluation.bill import PAUSES, SECONDS_PER_CALL
-from toolmask.formats.cache_points import with_cache_points
-from toolmask.formats.openai_to_converse.request import converse_request
-from toolmask.models.profiles import ModelProfiles
 
 _SAMPLE = 100
 _FILLER = "The quarterly figures were reviewed. "
@@ -89,8 +87,8 @@ def measure(folder: Path, artifact: Path, name: str, pause: int) -> tuple[float,
     scenario, tools, logs = SCENARIOS[name], tools_of(folder), conversations(folder)
     if name != MAIN and len(logs) > _SAMPLE:
         logs = random.Random(0).sample(logs, _SAMPLE)
-    clock, profile, hits = Clock(), ModelProfiles().of(scenario.model), []
-    ours, rival = (PromptCache(clock, scenario.read, minimum=scenario.minimum) for _ in range(2))
+    clock, hits = Clock(), []
+    ours, baseline = (PromptCache(clock, scenario.read, minimum=scenario.minimum) for _ in range(2))
     options = ["--control", "0", "--select-seconds", "600"]
     options += ["--artifact", str(artifact)] if scenario.trained else []
     with BedrockStandIn() as model, Path(os.devnull).open("w") as log, redirect_stdout(log):
@@ -122,11 +120,9 @@ def measure(folder: Path, artifact: Path, name: str, pause: int) -> tuple[float,
                     if scenario.thinks:
                         carry_ids(messages, position, answer)
                     hits += [name in model.requests[0].tool_names for name in names]
-                    whole = converse_request(body, scenario.model, profile)
-                    rival.usage(
-                        scenario.model, with_cache_points(whole, CacheDepth.MESSAGES, profile)
-                    )
-    return ours.billed / rival.billed, sum(hits) / len(hits)
+                    whole = converse_request(body, scenario.model, cache=CacheDepth.MESSAGES)
+                    baseline.usage(scenario.model, whole)
+    return ours.billed / baseline.billed, sum(hits) / len(hits)
 
 
 def train(folder: Path, artifact: Path) -> None:

@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from benchmarks.data import data_argument, load
-from toolmask.formats.tools import read_tools, tool_list
+from toolmask.protocols.tools import read_tools, tool_list
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS, locate_encoder

@@ -26,9 +26,8 @@ from benchmarks.scoring import print_table
 from tests.support.processes import free_port, run, server_process
 from tests.support.samples import MODEL
 from tests.support.standins import BedrockStandIn, OpenAIStandIn
+from tests.support.translating import converse_request
 from toolmask.core.json_data import Json
-from toolmask.formats.openai_to_converse.request import converse_request
-from toolmask.models.profiles import ModelProfiles
 
 LITELLM = "litellm[proxy]==1.108.22"
 _KEY = "sk-a-key-for-this-benchmark-alone"
@@ -76,7 +75,7 @@ def timings(
         for request in requests:
             body = own = request | {"model": model}
             if model == MODEL:
-                own = converse_request(body, model, ModelProfiles().of(model))
+                own = converse_request(body, model)
             targets = [(name, f"{url}/v1/chat/completions", body) for name, url in proxies.items()]
             targets.append(("direct", direct, own))
             shuffle(targets)

@@ -12,7 +12,7 @@ from scipy.sparse import csr_matrix
 from benchmarks.data import DataSet
 from benchmarks.scoring import Choose, score
 from toolmask.core.conversation import Conversation
-from toolmask.formats.tools import read_tools
+from toolmask.protocols.tools import read_tools
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.methods.dtdr import request_text

@@ -9,7 +9,7 @@ from benchmarks.data import DataSet
 from toolmask import Reason, Selector
 from toolmask.core.conversation import Conversation
 from toolmask.evaluation.intervals import Estimate, mean, share
-from toolmask.formats.tools import read_tools
+from toolmask.protocols.tools import read_tools
 
 Choose = Callable[[Conversation], tuple[Sequence[str], Collection[str]]]
 """Gives the tools best first, perhaps not all of them, and those that are shown."""

@@ -13,7 +13,7 @@ from typing import Any
 from benchmarks.data import DataSet, load
 from toolmask import Selector
 from toolmask.core.json_data import Json
-from toolmask.formats.tools import read_tools
+from toolmask.protocols.tools import read_tools
 from toolmask.selection.artifact import Artifact
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import locate_encoder

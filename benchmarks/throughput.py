@@ -26,11 +26,10 @@ from benchmarks.scoring import print_table
 from tests.support.processes import free_port, server_process, toolmask
 from tests.support.samples import MODEL
 from tests.support.standins import BedrockStandIn
+from tests.support.translating import converse_request
 from tests.support.turns import Turn
 from tests.support.valkey_server import Valkey
 from toolmask.core.json_data import Json
-from toolmask.formats.openai_to_converse.request import converse_request
-from toolmask.models.profiles import ModelProfiles
 
 _CONNECTIONS, _WARM_UP = 16, 30
 _ANSWER = "word " * 50  # The stand-in streams it in 50 events.
@@ -67,8 +66,7 @@ def rates(url: str, pid: int, logs: list[list[bytes]]) -> tuple[float, float]:
 
 def requests_of(messages: list[Json], tools: list[Json]) -> list[bytes]:
     chats = ({"messages": messages[:end], "tools": tools} for end in model_calls(messages))
-    profile = ModelProfiles().of(MODEL)
-    return [json.dumps(converse_request(chat, MODEL, profile)).encode() for chat in chats]
+    return [json.dumps(converse_request(chat, MODEL)).encode() for chat in chats]
 
 
 @click.command(help=__doc__)

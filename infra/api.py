@@ -63,7 +63,7 @@ class Api(Construct):
             api_stages=[apigateway.UsagePlanPerApiStage(api=api, stage=api.deployment_stage)],
         )
         plan.add_api_key(apigateway.ApiKey(self, "DefaultUsage", value=keys.usage_identifier))
-        # boto3 reads the first field and OpenAI's SDKs the second.
+        # boto3 reads the first field and the other SDKs the second.
         body = {"message": _NO_KEY, "error": {"message": _NO_KEY, "type": "authentication_error"}}
         api.add_gateway_response(
             "Unauthorized",

@@ -14,6 +14,7 @@ from toolmask.core.json_data import compact_json
 from toolmask.core.shapes import parse_json
 from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Policy
+from toolmask.settings import variables
 
 SELF_HOSTED = "self-hosted"
 _DEFAULT_TIERS = {"lambda": "small", "fargate": "medium", "eks": "large"}
@@ -77,11 +78,11 @@ def read_config(context: Mapping[str, object], region: str | None) -> Config:
     # An endpoint is paid for by the hour, so there a mask costs nothing.
     usual = Policy.EVERY_STEP if endpoint else Policy.CHEAPEST
     policy = given.choice("policy", list(Policy), usual)
-    variables = _gateway_variables(given, models)
+    texts = _gateway_settings(given, models)
     if endpoint:
         given.refuse(("smallModel", "largeModel"), "-c llm=bedrock")
-        variables["TOOLMASK_MAX_CONTEXT_TOKENS"] = str(endpoint.context_tokens)
-        variables |= {} if policy == Policy.CHEAPEST else {"TOOLMASK_EDGE": "true"}
+        texts["max_context_tokens"] = str(endpoint.context_tokens)
+        texts |= {} if policy == Policy.CHEAPEST else {"edge": "true"}
     config = Config(
         region=region,
         stage=stage,
@@ -104,7 +105,7 @@ def read_config(context: Mapping[str, object], region: str | None) -> Config:
             "dailyAlert", max(tier.monthly_budget_usd // _DAYS_IN_MONTH, 1)
         ),
         anomaly_monitor=given.matching("anomalyMonitor", *_MONITOR, "off"),
-        gateway_variables=variables,
+        gateway_variables=variables(**texts),
     )
     given.refuse_unknown()
     return config
@@ -135,24 +136,23 @@ def _tier(given: Settings, usual: str) -> Tier:
     )
 
 
-def _gateway_variables(given: Settings, models: tuple[str, ...]) -> dict[str, str]:
+def _gateway_settings(given: Settings, models: tuple[str, ...]) -> dict[str, str]:
     small, large, recommender = (
         given.choice(name, ("", *models), "")
         for name in ("smallModel", "largeModel", "recommender")
     )
     if bool(small) != bool(large):
         raise SetupError("routing needs both -c smallModel= and -c largeModel=")
-    variables = {
-        "CONTROL": given.matching("control", *_SHARE),
-        "PIN": given.text("pin"),
-        "MAX_TOOLS": given.matching("maxTools", *_COUNT),
-        "MAX_CONTEXT_TOKENS": given.matching("maxContextTokens", *_COUNT),
-        "SMALL_MODEL": small,
-        "LARGE_MODEL": large,
-        "RECOMMENDER": recommender,
-        "PROFILES": _profiles(given.text("profiles")),
+    return {
+        "control": given.matching("control", *_SHARE),
+        "pin": given.text("pin"),
+        "max_tools": given.matching("maxTools", *_COUNT),
+        "max_context_tokens": given.matching("maxContextTokens", *_COUNT),
+        "small_model": small,
+        "large_model": large,
+        "recommender": recommender,
+        "profiles": _profiles(given.text("profiles")),
     }
-    return {f"TOOLMASK_{name}": value for name, value in variables.items() if value}
 
 
 def _profiles(path: str) -> str:

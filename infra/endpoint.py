@@ -10,6 +10,7 @@ from infra.config import SELF_HOSTED, Config
 from infra.endpoint_config import EndpointConfig, has_gpu, is_graviton
 from infra.waivers import waive, waive_folder
 from infra.workload import Workload, allow, log_group, policy_of, service_role
+from toolmask.settings import variables
 
 _IMAGE_ACCOUNT = "763104351884"  # AWS publishes its Deep Learning Containers from here.
 _GPU_HOST = "al2023-ami-sagemaker-inference-gpu-4-1"  # The default one is too old for CUDA 13.
@@ -45,10 +46,10 @@ class Endpoint(Construct):
 
     def connect(self, gateway: Workload) -> None:
         gateway.allow(["sagemaker:InvokeEndpoint"], self._endpoint.ref)  # For streams too.
-        gateway.variables |= {
-            "TOOLMASK_UPSTREAM": f"sagemaker:{self._endpoint.attr_endpoint_name}",
-            "TOOLMASK_ALIASES": ",".join(f"{name}={SELF_HOSTED}" for name in self._config.models),
-        }
+        gateway.variables |= variables(
+            upstream=f"sagemaker:{self._endpoint.attr_endpoint_name}",
+            aliases=",".join(f"{name}={SELF_HOSTED}" for name in self._config.models),
+        )
 
     def _model(self, settings: EndpointConfig) -> sagemaker.CfnModel:
         role, kind = service_role(self, "Role", "sagemaker"), sagemaker.CfnModel

@@ -48,6 +48,10 @@ class Keys(Construct):
         )
         check.allow(["secretsmanager:GetSecretValue"], self.secret.secret_arn)
         check.allow(["dynamodb:GetItem"], self.table.table_arn)
-        self.authorizer = apigateway.TokenAuthorizer(
-            self, "Authorizer", handler=function, results_cache_ttl=Duration.minutes(1)
+        self.authorizer = apigateway.RequestAuthorizer(
+            self,
+            "EitherHeader",
+            handler=function,
+            identity_sources=[],
+            results_cache_ttl=Duration.seconds(0),
         )

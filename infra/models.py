@@ -10,6 +10,7 @@ from constructs import Construct
 from infra.config import Config
 from infra.waivers import waive
 from infra.workload import Workload
+from toolmask.settings import variables
 
 _ACTIONS = ["bedrock:InvokeModel", "bedrock:InvokeModelWithResponseStream"]
 _PROFILE_PREFIXES = ("apac", "au", "ca", "eu", "global", "in", "jp", "us")
@@ -32,7 +33,7 @@ class ModelAccess(Construct):
         gateway.needs.append(self._policy)
         if self._aliases:
             pairs = (f"{model}={arn}" for model, arn in self._aliases.items())
-            gateway.variables["TOOLMASK_ALIASES"] = ",".join(pairs)
+            gateway.variables |= variables(aliases=",".join(pairs))
 
     def _add(self, model: str) -> None:
         prefix, _, base = model.partition(".")

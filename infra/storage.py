@@ -11,6 +11,7 @@ from constructs import Construct
 from infra.config import Config
 from infra.waivers import waive, waive_folder
 from infra.workload import Workload
+from toolmask.settings import variables
 
 _RELEASES, _STEPS = "releases", "steps"
 
@@ -35,17 +36,17 @@ class Storage(Construct):
 
     def connect(self, gateway: Workload) -> None:
         """Tells the gateway where each thing is, and lets it do just what it does."""
-        gateway.variables["TOOLMASK_TABLE"] = self.sessions.table_name
+        gateway.variables |= variables(table=self.sessions.table_name)
         gateway.allow(["dynamodb:PutItem", "dynamodb:Query"], self.sessions.table_arn)
-        gateway.variables["TOOLMASK_RELEASES"] = self.releases_url
+        gateway.variables |= variables(releases=self.releases_url)
         _allow_in_folder(gateway, "s3:GetObject", self.artifacts, _RELEASES)
         # Without this, S3 answers 403 for a pointer that is merely not there yet.
         gateway.allow(["s3:ListBucket"], self.artifacts.bucket_arn)
         if self.artifact_url:
-            gateway.variables["TOOLMASK_ARTIFACT"] = self.artifact_url
+            gateway.variables |= variables(artifact=self.artifact_url)
             _allow_in_folder(gateway, "s3:GetObject", self.artifacts, self._config.artifact)
         if self._config.capture:
-            gateway.variables["TOOLMASK_CAPTURE"] = self.captures_url
+            gateway.variables |= variables(capture=self.captures_url)
             _allow_in_folder(gateway, "s3:PutObject", self._captures, _STEPS)
 
     def _bucket(self, name: str, **settings: Any) -> s3.Bucket:

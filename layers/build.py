@@ -22,7 +22,16 @@ LAMBDA_PYTHON = "3.14"
 # Lambda allows 250 MB with all layers; the rest is room for the web adapter and an operator's own.
 MAX_MIB = 200
 
-_AWS_SERVICES = ("bedrock-runtime", "ce", "dynamodb", "s3", "sagemaker-runtime", "sns", "sts")
+_AWS_SERVICES = (
+    "bedrock",
+    "bedrock-runtime",
+    "ce",
+    "dynamodb",
+    "s3",
+    "sagemaker-runtime",
+    "sns",
+    "sts",
+)
 _UNUSED = (
     "bin",
     ".lock",

@@ -17,11 +17,11 @@ isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 from tests.support.agents import ConverseAgent, OpenAIAgent  # noqa: E402
 from tests.support.assembly import FORMS, synth_once  # noqa: E402
 from tests.support.emulator import run_ministack  # noqa: E402
-from tests.support.gateway import Clock, make_patient, running  # noqa: E402
+from tests.support.gateway import PATIENT, Clock, make_patient, running  # noqa: E402
 from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
 from tests.support.sagemaker import ENDPOINT, SageMakerStandIn  # noqa: E402
 from tests.support.samples import TOOLS_FILE  # noqa: E402
-from tests.support.standins import BedrockStandIn, OpenAIStandIn  # noqa: E402
+from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn  # noqa: E402
 from toolmask import Selector  # noqa: E402
 from toolmask.selection.encoder_files import locate_encoder  # noqa: E402
 
@@ -60,6 +60,12 @@ def openai_server():
 
 
 @pytest.fixture
+def anthropic_server():
+    with AnthropicStandIn() as server:
+        yield server
+
+
+@pytest.fixture
 def sagemaker(monkeypatch):
     with SageMakerStandIn() as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL_SAGEMAKER_RUNTIME", server.url)
@@ -84,9 +90,15 @@ def agent(request):
 
 
 @pytest.fixture
-def brief_hold(serve, monkeypatch):
+def waits():
+    """For each gateway that the test starts from here on."""
+    return dict(PATIENT)
+
+
+@pytest.fixture
+def brief_hold(waits):
     """A stream gives up at once on waiting for its attempt to stand."""
-    monkeypatch.setattr("toolmask.gateway.relay.HOLD_SECONDS", 0.01)
+    waits["hold"] = 0.01
 
 
 @pytest.fixture
@@ -101,16 +113,18 @@ def records(capsys):
 
 
 @pytest.fixture
-def serve(selector, bedrock, monkeypatch):
+def serve(selector, bedrock, waits, monkeypatch):
     """Starts the app of `toolmask serve ARGUMENTS` on loopback, sharing the untrained selector."""
 
     def shared(**options):
         return Selector(**options) if any(options.values()) else selector
 
-    monkeypatch.setattr("toolmask.cli.selector_options.Selector", shared)
+    monkeypatch.setattr("toolmask.loading.Selector", shared)
     make_patient(monkeypatch)
     with ExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_context(running(*arguments, **options))
+        yield lambda *arguments, **options: stack.enter_context(
+            running(*arguments, waits=waits, **options)
+        )
 
 
 @pytest.fixture(scope="session")

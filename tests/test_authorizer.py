@@ -5,15 +5,19 @@ from lambdas.authorizer import authorizer
 STAGE = "arn:aws:execute-api:us-east-1:000000000000:abc/prod"
 
 
-def authorize(monkeypatch, token, key="right"):
+def authorize(monkeypatch, token, key="right", header="Authorization"):
+    authorizer._identify.cache_clear()
     monkeypatch.setattr(authorizer, "_own_key", lambda minute: key)
     monkeypatch.setenv("USAGE_IDENTIFIER", "meter")
-    event = {"authorizationToken": token, "methodArn": f"{STAGE}/POST/v1/select"}
+    event = {"headers": {header: token}, "methodArn": f"{STAGE}/POST/v1/select"}
     return authorizer.handler(event, None)
 
 
-def test_the_right_key_opens_the_whole_stage_and_is_metered(monkeypatch):
-    answer = authorize(monkeypatch, "bearer right")
+@pytest.mark.parametrize(
+    ("header", "token"), [("Authorization", "bearer right"), ("X-Api-Key", "right")]
+)
+def test_the_right_key_opens_the_whole_stage_and_is_metered(monkeypatch, header, token):
+    answer = authorize(monkeypatch, token, header=header)
     assert answer["policyDocument"]["Statement"][0]["Resource"] == f"{STAGE}/*"
     assert answer["usageIdentifierKey"] == "meter"
 

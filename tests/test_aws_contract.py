@@ -106,7 +106,7 @@ def run(forms, ministack, bedrock_server, artifacts):
         authorizer._client.cache_clear()
         for token in (KEY, "another"):
             with pytest.raises(PermissionError):
-                authorizer.handler({"authorizationToken": f"Bearer {token}"}, None)
+                authorizer.handler({"headers": {"Authorization": f"Bearer {token}"}}, None)
         become("Spending")
         explorer.daily = [(CLAUDE, "toolmask-dev", 1000)]
         cost_report.handler({}, None)

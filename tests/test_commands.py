@@ -23,6 +23,7 @@ from tests.support.samples import (
     function,
     user,
 )
+from tests.support.turns import Said, message_events
 from toolmask import InputError, Selector, SetupError
 
 
@@ -200,3 +201,19 @@ def test_text_counts_alike_in_a_message_and_in_a_tool(tmp_path):
 def test_the_variable_takes_a_folder(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(mcp("a")))
     assert "1 of 1 tools" in toolmask("select", "Hello", env={"TOOLMASK_TOOLS": tmp_path}).stdout
+
+
+def test_a_streamed_invoke_log_has_its_reply(tmp_path):
+    said = Said(
+        "",
+        [("1", "get_order", {"id": 7})],
+        None,
+        {"inputTokens": 1, "cacheReadInputTokens": 0, "outputTokens": 1},
+    )
+    record = {
+        "schemaType": "ModelInvocationLog",
+        "input": {"inputBodyJson": {"messages": [user("Show order 7")]}},
+        "output": {"outputBodyJson": [*message_events(said, "m")]},
+    }
+    log = write_lines(tmp_path / "log.jsonl", [record])
+    assert '"calls": 1' in invoke("eval", log, "--tools", TOOLS_FILE, "--json").stdout

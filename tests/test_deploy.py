@@ -14,7 +14,14 @@ import openai
 import pytest
 
 from lambdas.authorizer import authorizer
-from tests.support.agents import RESULT, ConverseAgent, OpenAIAgent
+from tests.support.agents import (
+    RESULT,
+    ConverseAgent,
+    InvokeAgent,
+    MessagesAgent,
+    OpenAIAgent,
+    ResponsesAgent,
+)
 from tests.support.emulator import cdk, upload
 from tests.support.environment import pointed_at
 from tests.support.gateway import Clients, bearer
@@ -128,6 +135,18 @@ def test_the_plain_handler_delivers_both_kinds_of_stream(deployed, bedrock):
         assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("kind", [MessagesAgent, InvokeAgent, ResponsesAgent])
+def test_the_other_protocols_are_served_with_their_own_key_headers(
+    deployed, bedrock, kind, streams
+):
+    bedrock.script = list(REFUND_PLAN)
+    agent = kind(deployed.clients, streams=streams, key=deployed.key)
+    assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
+    with pytest.raises(Exception, match="401"):
+        kind(deployed.clients, streams=streams, key=deployed.key[::-1]).ask()
+
+
 def test_a_thin_client_gets_its_history_from_the_table(deployed):
     def select(**fields):
         body = {"messages": REFUND, "tools": TOOLS} | fields
@@ -186,10 +205,10 @@ def test_a_named_key_is_metered_by_a_plan_of_its_own(deployed, ministack, monkey
     monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
     monkeypatch.setenv("KEY_TABLE", deployed.outputs["KeyTable"])
     authorizer._client.cache_clear()
-    event = {"authorizationToken": f"Bearer {key}", "methodArn": "a/b/c"}
+    event = {"headers": {"Authorization": f"Bearer {key}"}, "methodArn": "a/b/c"}
     meter, api = authorizer.handler(event, None)["usageIdentifierKey"], boto3.client("apigateway")
     with pytest.raises(PermissionError):
-        authorizer.handler(event | {"authorizationToken": f"Bearer {key}x"}, None)
+        authorizer.handler(event | {"headers": {"Authorization": f"Bearer {key}x"}}, None)
 
     def plans():
         return [p for p in api.get_usage_plans()["items"] if p["name"] == "toolmask-prod-metered"]

@@ -1,6 +1,5 @@
 """The edge tier on an emulated Jetson, and in front of a real model."""
 
-import asyncio
 import json
 import sys
 
@@ -12,9 +11,9 @@ from tests.support.gateway import Clients
 from tests.support.logs import shop_log, write_lines
 from tests.support.processes import ROOT, run
 from tests.support.samples import MODEL, TOOLS, TOOLS_FILE, function, user
-from toolmask.core.errors import PromptTooLongError
-from toolmask.core.model import ModelCall
-from toolmask.upstreams.connect import connect
+from toolmask.core.errors import Fault, RequestError
+from toolmask.upstreams.services import connect
+from toolmask.upstreams.text_model import UpstreamTextModel
 
 pytestmark = pytest.mark.system
 
@@ -76,6 +75,6 @@ def test_an_agent_written_for_bedrock_gets_its_answer(gateway):
 
 
 def test_llama_cpp_refuses_a_long_prompt_in_words_that_the_gateway_knows(gateway):
-    call = ModelCall("openai", "any", {"messages": [user("7" * 3000)]})
-    with pytest.raises(PromptTooLongError):
-        asyncio.run(connect(gateway[1]).complete(call))
+    with pytest.raises(RequestError) as refused:
+        UpstreamTextModel(connect(gateway[1]), "any")("7" * 3000)
+    assert refused.value.fault is Fault.TOO_LONG

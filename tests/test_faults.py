@@ -12,7 +12,7 @@ import pytest
 from tests.support.agents import RESULT, OpenAIAgent
 from tests.support.emulator import upload
 from tests.support.environment import CLOSED_PORT_URL
-from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, function
+from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, function, user
 from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask.selection.encoder import Encoder
@@ -62,10 +62,10 @@ def test_a_selector_that_fails_during_recovery_shows_every_tool(serve, bedrock, 
     assert [request.tool_names == NAMES for request in bedrock.requests] == [False, True]
 
 
-def test_a_new_catalog_is_embedded_a_part_at_a_time(serve, bedrock, monkeypatch):
+def test_a_new_catalog_is_embedded_a_part_at_a_time(waits, serve, bedrock, monkeypatch):
     embedded, encode = [], Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
-    monkeypatch.setattr("toolmask.gateway.selecting._GRACE_SECONDS", 60)
+    waits["ranking"] = 60
     tools = [function(f"polish_{n}", f"Polishes mirror {n}.") for n in range(3)]
     agent, reasons = OpenAIAgent(serve(*MASK, "--select-seconds", "1e-9"), tools=tools), []
     for _ in range(7):
@@ -91,25 +91,25 @@ def test_a_store_that_only_cannot_write_is_lost_too(serve, bedrock, monkeypatch,
     assert [record["reason"] for record in records()] == ["shortlist", *["session lost"] * 2]
 
 
-def test_a_hanging_store_is_soon_not_even_asked(serve, bedrock, monkeypatch, hang, records):
+def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypatch, hang, records):
     for method in ("add", "steps"):
         monkeypatch.setattr(f"{STORE}.{method}", hang)
-    monkeypatch.setattr("toolmask.gateway.sessions._WAIT_SECONDS", 0.05)
-    monkeypatch.setattr("toolmask.gateway.sessions._PAUSE_SECONDS", 300)
+    waits["store"] = 0.05
+    waits["store_pause"] = 300
     bedrock.script = ["search_orders"] * 4
     assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
     assert (len(hang.calls), records()[-1]["store_error"]) == (4, "Paused")
 
 
 def test_an_artifact_that_cannot_be_had_is_asked_for_again(
-    serve, bedrock, ministack, bucket, artifacts, monkeypatch
+    waits, serve, bedrock, ministack, bucket, artifacts, monkeypatch
 ):
     gateway = serve("--artifact", f"s3://{bucket}/shop")
     agent = OpenAIAgent(gateway)
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
     assert httpx2.get(f"{gateway.url}/health").json()["status"] == "no artifact"
     upload(ministack, bucket, "shop", artifacts("fused"))
-    monkeypatch.setattr("toolmask.gateway.live._CHECK_SECONDS", 0)
+    waits["release_check"] = 0
     for _ in range(600):
         if httpx2.get(f"{gateway.url}/health").json()["artifact"]:
             break
@@ -119,9 +119,9 @@ def test_an_artifact_that_cannot_be_had_is_asked_for_again(
     assert agent.reason == "shortlist"
 
 
-def test_a_hanging_artifact_store_holds_up_no_request(serve, monkeypatch, hang):
+def test_a_hanging_artifact_store_holds_up_no_request(waits, serve, monkeypatch, hang):
     monkeypatch.setattr("toolmask.stores.s3.S3.read", hang)
-    monkeypatch.setattr("toolmask.gateway.live._START_SECONDS", 0)
+    waits["first_release"] = 0
     agent = OpenAIAgent(serve("--artifact", "s3://bucket/shop"))
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
 
@@ -163,11 +163,22 @@ def test_an_unreachable_upstream_is_a_502(serve, monkeypatch, option):
 
 
 @pytest.mark.parametrize("content", [b"<html>", b"<html>" * 50])
-def test_a_garbled_reply_is_a_502(serve, upstream, agent, content):
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_garbled_reply_is_passed_on_or_is_a_502_in_translation(serve, upstream, content, streams):
     model, option = upstream
-    model.script = [(200, {}, content)]
-    with pytest.raises(Exception, match=r"502|ServiceUnavailableException"):
-        agent(serve(*option)).ask()
+    gateway, model.script = serve(*option), [(200, {}, content)] * 2
+    chat = gateway.post(
+        "/v1/chat/completions", {"model": "m", "messages": [user("Hi")], "stream": streams}
+    )
+    converse = gateway.post(
+        f"/model/m/converse{'-stream' * streams}", {"messages": [user([{"text": "Hi"}])]}
+    )
+    own, other = (converse, chat) if "bedrock" in option else (chat, converse)
+    is_framed_twice = streams and "sagemaker" in option[1]
+    assert (own.status_code, own.content == content) == (
+        (502, False) if is_framed_twice else (200, True)
+    )
+    assert other.status_code == 502
 
 
 def test_a_body_declared_over_the_limit_is_refused_unread(serve):

@@ -1,5 +1,11 @@
-"""An agent loop in Strands and in LangChain, on both routes, with reasoning and a miss."""
+"""An agent loop in each framework, over 100 tools, with reasoning and a miss."""
 
+import asyncio
+import json
+from unittest.mock import patch
+
+import agents
+import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain_aws import ChatBedrockConverse
@@ -54,11 +60,74 @@ def langchain(url, route, streams, made):
     return [value for mode, value in events if mode == "values"][-1]["messages"][-1].text
 
 
+def openai_agents(url, route, streams, made):
+    def tool(name, description, parameters):
+        async def run(_, arguments):
+            made.append((name, json.loads(arguments)))
+            return "ok"
+
+        return agents.FunctionTool(name, description, parameters, run, strict_json_schema=False)
+
+    async def loop():
+        provider = agents.OpenAIProvider(base_url=f"{url}/v1", api_key=KEY)
+        settings = agents.ModelSettings(reasoning={"effort": "low"})
+        agent = agents.Agent(
+            "shop", model=MODEL, model_settings=settings, tools=[tool(**f) for f in FUNCTIONS]
+        )
+        config = agents.RunConfig(model_provider=provider)
+        if not streams:
+            return (await agents.Runner.run(agent, REFUND, run_config=config)).final_output
+        result = agents.Runner.run_streamed(agent, REFUND, run_config=config)
+        async for _ in result.stream_events():
+            pass
+        return result.final_output
+
+    return asyncio.run(loop())
+
+
+def pydantic(url, route, streams, made):
+    def tool(name, description, parameters):
+        def run(**arguments):
+            made.append((name, arguments))
+            return "ok"
+
+        return pydantic_ai.Tool.from_schema(run, name, description, parameters)
+
+    async def drain(_, events):
+        async for _ in events:
+            pass
+
+    variables = {
+        "OPENAI_BASE_URL": f"{url}/v1",
+        "ANTHROPIC_BASE_URL": url,
+        f"{route.upper()}_API_KEY": KEY,
+    }
+    with patch.dict("os.environ", variables):
+        model = "anthropic:claude-haiku-5-5" if route == "anthropic" else f"openai:{MODEL}"
+        settings = {"openai_reasoning_effort": "low"}
+        agent = pydantic_ai.Agent(
+            model, tools=[tool(**f) for f in FUNCTIONS], model_settings=settings
+        )
+        return asyncio.run(
+            agent.run(REFUND, event_stream_handler=drain if streams else None)
+        ).output
+
+
 @pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
-@pytest.mark.parametrize("route", ["openai", "converse"])
-@pytest.mark.parametrize("framework", [strands, langchain])
-def test_an_agent_loop(serve, bedrock, records, monkeypatch, framework, route, streams):
-    monkeypatch.setattr("toolmask.gateway.relay.PING_SECONDS", 0)
+@pytest.mark.parametrize(
+    ("framework", "route"),
+    [
+        *(
+            (framework, route)
+            for framework in (strands, langchain)
+            for route in ("openai", "converse")
+        ),
+        (openai_agents, "responses"),
+        *((pydantic, route) for route in ("openai", "anthropic")),
+    ],
+)
+def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams):
+    waits["keep_alive"] = 0.002
     bedrock.thinks, made = True, []
     bedrock.script = [Turn(CALLS[:2], "Looking."), Turn(CALLS[2:])]
     assert framework(serve("--keys", KEY).url, route, streams, made) == CLOSING_TEXT
@@ -68,5 +137,6 @@ def test_an_agent_loop(serve, bedrock, records, monkeypatch, framework, route, s
         "recovery",
         "signed thinking",
     ]
-    assert {request.path.endswith("-stream") for request in bedrock.requests} == {streams}
-    assert (str(bedrock.last.body).count("reasoningText"), bedrock.refusals) == (2, [])
+    # pydantic-ai streams whatever could be too long for Anthropic's SDK to wait for.
+    assert {r.api.streams for r in bedrock.requests} == {streams or route == "anthropic"}
+    assert (str(bedrock.last.body).count("'signature'"), bedrock.refusals) == (2, [])

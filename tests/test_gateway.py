@@ -107,7 +107,7 @@ def test_nothing_outside_allowed_tools_is_shown(serve, upstream):
     model, option = upstream
     allowed = [{"type": "function", "function": {"name": n}} for n in ("get_order", UNRELATED)]
     choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": allowed}}
-    serve(*option).openai().chat.completions.create(**CHAT, tool_choice=choice)
+    serve(*MASK, *option).openai().chat.completions.create(**CHAT, tool_choice=choice)
     assert model.last.tool_names == ["get_order", UNRELATED]
     assert re.search(r'"any": {}|"mode": "required"', json.dumps(model.last.body))
 

@@ -19,8 +19,8 @@ from tests.support.samples import (
     user,
 )
 from toolmask import InputError, SetupError
-from toolmask.formats.tools import read_tools, tool_list
 from toolmask.logs.reader import read_logs
+from toolmask.protocols.tools import read_tools, tool_list
 
 RECORDS = [
     {"messages": [user("Café\u2028one"), *exchange("a"), *exchange("b")]},

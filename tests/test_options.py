@@ -5,7 +5,6 @@ from urllib.parse import unquote
 
 import openai
 import pytest
-from botocore.exceptions import ClientError
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.prompt_cache import PromptCache
@@ -143,12 +142,6 @@ def test_the_list_of_models(serve, openai_server):
     assert models.retrieve("org/other").id == "org/other"
     with pytest.raises(openai.NotFoundError):
         models.retrieve("absent")
-
-
-@pytest.mark.parametrize("method", ["invoke_model", "invoke_model_with_response_stream"])
-def test_invoke_is_refused_with_a_pointer_to_converse(serve, method):
-    with pytest.raises(ClientError, match=r"ValidationException.*use Converse"):
-        getattr(serve().boto3(), method)(modelId=MODEL, body=b"{}")
 
 
 def test_an_alias_is_what_the_upstream_is_given(serve, upstream, agent):

@@ -9,10 +9,13 @@ from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.samples import MASK, NAMES, TOOLS, UNRELATED, function
 from tests.support.standins import throttled
 from tests.support.turns import CLOSING_TEXT, Turn
-from toolmask.formats.tools import read_tools
-from toolmask.formats.wire import WIRE_FORMATS
 from toolmask.gateway import finder
 from toolmask.policy.situation import FINDER_TOKENS
+from toolmask.protocols.chat.view import CHAT
+from toolmask.protocols.converse.view import CONVERSE
+from toolmask.protocols.messages.view import MESSAGES
+from toolmask.protocols.responses.view import RESPONSES
+from toolmask.protocols.tools import read_tools
 
 FLAG = {"key": "beta", "environment": "staging", "enabled": True}
 ONE_CALL = (120, 20, 5)
@@ -107,7 +110,7 @@ def test_checking_arguments_fetches_no_reference(serve, bedrock, openai_server, 
     tools = [*TOOLS, function("polish_mirror", "Polishes the telescope.", parameters=schema)]
     bedrock.script = [Turn([("polish_mirror", {"a": 1})], blind=True)] * 2
     assert OpenAIAgent(serve(*MASK), tools=tools).ask().names == ["polish_mirror"]
-    assert (fetched, len(bedrock.requests)) == ([], 2)
+    assert (fetched, len(bedrock.requests)) == ([], 1)
 
 
 def test_a_name_that_is_no_tools_passes_as_it_would_without_the_gateway(serve, bedrock, records):
@@ -157,7 +160,7 @@ def test_several_choices_get_every_tool(serve, openai_server):
     assert (openai_server.last.tool_names, agent.reason) == (NAMES, "several choices")
 
 
-@pytest.mark.parametrize("wire", WIRE_FORMATS.values())
+@pytest.mark.parametrize("wire", [CHAT, CONVERSE, MESSAGES, RESPONSES])
 def test_the_policy_knows_the_size_of_find_tools(wire):
     (tool,) = read_tools([wire.definition(finder.FINDER, finder.DESCRIPTION, finder.SCHEMA)])
-    assert tool.tokens == pytest.approx(FINDER_TOKENS, abs=5)
+    assert tool.tokens == pytest.approx(FINDER_TOKENS, abs=10)

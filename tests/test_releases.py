@@ -25,12 +25,11 @@ from toolmask.stores.s3 import S3
 
 
 @pytest.fixture
-def url(bucket, monkeypatch):
+def url(bucket, waits, monkeypatch):
     url = f"s3://{bucket}/releases"
     outputs = {"Releases": url, "Policy": "cheapest"}
     monkeypatch.setattr(Stack, "find", lambda stage: Stack(stage, outputs))
-    for name, seconds in {"CHECK": 0, "WAIT": 120}.items():
-        monkeypatch.setattr(f"toolmask.gateway.live._{name}_SECONDS", seconds)
+    waits.update(release_check=0, release=120)
     return url
 
 

@@ -1,7 +1,6 @@
 """Keys, limits and bad input at the HTTP edge."""
 
 import copy
-import json
 
 import boto3
 import httpx2
@@ -99,18 +98,29 @@ def test_a_web_page_cannot_use_a_keyless_server(serve):
         (b'{"temperature": NaN}', "NaN is not a JSON value"),
         (b"[]", "must be an object"),
         (b"[" * 101 + b"]" * 101, "nested deeper"),
-        ({"messages": []}, "no messages"),
-        ({"messages": [{"role": "robot", "content": "Hello"}]}, "unknown role 'robot'"),
-        ({"tools": TOOLS[:1] * 2, "toolConfig": {"tools": TOOLS[:1] * 2}}, "duplicate tool name"),
     ],
-    ids=["cut", "bytes", "nan", "array", "nesting", "no-messages", "role", "duplicate"],
+    ids=["cut", "bytes", "nan", "array", "nesting"],
 )
 def test_bad_input_is_a_400_that_names_the_cause(serve, bedrock, path, body, cause):
-    content = body if isinstance(body, bytes) else json.dumps(HELLO | {"tools": []} | body)
-    response = serve().post(path, content=content)
+    response = serve().post(path, content=body)
     error = response.json() if path.startswith("/model/") else response.json()["error"]
     assert (response.status_code, bedrock.requests) == (400, [])
     assert cause in error["message"]
+
+
+@pytest.mark.parametrize("path", ["/v1/select", "/v1/chat/completions"])
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ({"messages": []}, "no messages"),
+        ({"messages": [{"role": "robot", "content": "Hello"}]}, "unknown role 'robot'"),
+        ({"tools": TOOLS[:1] * 2}, "duplicate tool name"),
+    ],
+)
+def test_what_can_be_neither_ranked_nor_translated_is_a_400(serve, bedrock, path, body, cause):
+    response = serve().post(path, HELLO | {"tools": []} | body)
+    assert (response.status_code, bedrock.requests) == (400, [])
+    assert cause in response.json()["error"]["message"]
 
 
 def test_a_body_over_the_limit_is_a_413(serve):

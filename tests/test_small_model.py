@@ -12,7 +12,7 @@ from tests.support.samples import MODEL, NAMES, REFUND, TOOLS, UNRELATED, exchan
 from tests.support.standins import OpenAIStandIn, saying
 from tests.support.turns import Turn
 from toolmask import Selector
-from toolmask.formats.prompts import small_model_tokens
+from toolmask.core.tokens import small_model_tokens
 
 FLAG = {"key": "beta", "environment": "staging", "enabled": True}
 GOOD = Turn([(UNRELATED, FLAG)])

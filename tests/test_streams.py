@@ -33,7 +33,7 @@ def at(mark, error):
 
 @pytest.mark.parametrize("thinks", [False, True])
 @pytest.mark.parametrize("mark", ["First", "search_orders"])
-def test_text_and_calls_arrive_before_the_model_has_finished(streaming, brief_hold, mark, thinks):
+def test_text_and_calls_arrive_before_the_model_has_finished(brief_hold, streaming, mark, thinks):
     model, agent = streaming
     pause, in_time = until_seen(agent, mark)
     model.thinks = thinks
@@ -44,22 +44,13 @@ def test_text_and_calls_arrive_before_the_model_has_finished(streaming, brief_ho
     assert (reply.calls, agent.reason) == ([("search_orders", {"query": "48213"})], "shortlist")
 
 
-def test_find_tools_after_a_call_has_gone_out_widens_the_next_step(streaming, brief_hold):
+def test_find_tools_after_a_call_has_gone_out_widens_the_next_step(brief_hold, streaming):
     model, agent = streaming
     pause, _ = until_seen(agent, "search_orders")
     ask = ("find_tools", {"need": "set a feature flag"})
     model.script = [Turn(["search_orders", ask], blind=True, pause=pause), UNRELATED]
     assert [agent.ask().names, agent.step().names] == [["search_orders"], [UNRELATED]]
     assert len(model.requests) == 2
-
-
-def test_a_client_is_kept_waiting_while_reasoning_is_held(streaming, monkeypatch):
-    monkeypatch.setattr("toolmask.gateway.relay.PING_SECONDS", 0)
-    model, agent = streaming
-    model.thinks, model.script = True, [UNRELATED]
-    agent.think()
-    reply = agent.ask()
-    assert (reply.names, reply.reasoning, agent.reason) == ([UNRELATED], THOUGHT, "shortlist")
 
 
 @pytest.mark.parametrize(

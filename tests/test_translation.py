@@ -16,17 +16,12 @@ from tests.support.samples import (
     tool_call,
     user,
 )
+from tests.support.translating import converse_request, reply_for, request_for
 from toolmask import InputError
 from toolmask.core.errors import RequestError
 from toolmask.core.model import CacheDepth
-from toolmask.formats.cache_points import with_cache_points
-from toolmask.formats.call_ids import split_reasoning
-from toolmask.formats.converse import with_hint
-from toolmask.formats.converse_to_openai.reply import converse_response
-from toolmask.formats.converse_to_openai.request import openai_request
-from toolmask.formats.openai_to_converse.reply import chat_completion
-from toolmask.formats.openai_to_converse.request import converse_request
-from toolmask.models.profiles import ModelProfiles
+from toolmask.protocols.chat.view import CHAT
+from toolmask.protocols.converse.view import CONVERSE
 
 PNG = "iVBORw0KGgo="
 HELLO = [user("Hello")]
@@ -34,9 +29,17 @@ HELLO = [user("Hello")]
 
 def translated(messages=HELLO, model=MODEL, **fields):
     body = {"model": model, "messages": messages, **fields}
-    request = converse_request(body, model, ModelProfiles().of(model))
+    request = converse_request(body, model)
     check_request(model, request)
     return request
+
+
+def chat_completion(reply, body):
+    return reply_for({"messages": HELLO} | body, CHAT, CONVERSE, MODEL, reply)
+
+
+def openai_request(body, model):
+    return request_for(CHAT, body, CONVERSE, model)
 
 
 def converse_reply(*content, stop="tool_use"):
@@ -122,10 +125,9 @@ def test_a_union_at_the_root_becomes_an_object_that_admits_both_forms():
     ("fields", "cause"),
     [
         ({"n": 2}, "'n' is not supported"),
-        ({"response_format": {"type": "json_object"}}, "'response_format' is not supported"),
-        ({"model": "us.meta.llama3-3", "reasoning_effort": "low"}, "'reasoning_effort' of 'low'"),
+        ({"response_format": {"type": "json_object"}}, "'response_format' of type 'json_object'"),
         ({"tool_choice": "required"}, "has no tools"),
-        ({"tools": [{"type": "web_search"}]}, "only tools of type 'function'"),
+        ({"tools": [{"type": "web_search"}]}, "a tool of type 'web_search'"),
         ({"messages": [user([{"type": "input_audio"}])]}, "'input_audio' is not supported"),
         (
             {"model": "us.anthropic.claude-sonnet-5-5", "tools": [function("a")]}
@@ -141,7 +143,9 @@ def test_what_bedrock_cannot_honour_is_refused_by_name(fields, cause):
 
 def test_a_completion_counts_cached_tokens_and_honours_one_call_at_a_time():
     reply = converse_reply({"text": "On it."}, use("a", city="東京"), use("b", "2"))
-    completion = chat_completion(reply, {"model": MODEL, "parallel_tool_calls": False})
+    completion = chat_completion(
+        reply, {"tools": [function("a"), function("b")], "parallel_tool_calls": False}
+    )
     (choice,) = completion["choices"]
     assert choice["finish_reason"] == "tool_calls"
     assert choice["message"] == assistant("On it.") | {
@@ -158,7 +162,7 @@ def test_a_completion_counts_cached_tokens_and_honours_one_call_at_a_time():
 def test_a_cut_or_malformed_answer_is_no_clean_finish():
     cut = chat_completion(converse_reply({"text": "a"}, stop="max_tokens"), {"model": MODEL})
     assert cut["choices"][0]["finish_reason"] == "length"
-    with pytest.raises(RequestError, match="malformed_tool_use"):
+    with pytest.raises(RequestError, match="malformed"):
         chat_completion(converse_reply(stop="malformed_tool_use"), {"model": MODEL})
 
 
@@ -183,7 +187,7 @@ def test_reasoning_returns_unchanged_and_in_its_place():
     message = chat_completion(converse_reply(*content), {"model": MODEL})["choices"][0]["message"]
     results = [{"role": "tool", "tool_call_id": call["id"]} for call in message["tool_calls"]]
     body = {"messages": [*HELLO, message, *results], "tools": [function("a")]}
-    request = converse_request(body, "any", ModelProfiles().of("any"))
+    request = converse_request(body, "any")
     assert (request["messages"][1], message["reasoning_content"]) == (assistant(content), "Hm… ")
     assert request["messages"][2] == user([result("x", "(empty)"), result("y", "(empty)")])
 
@@ -191,8 +195,14 @@ def test_reasoning_returns_unchanged_and_in_its_place():
 def test_a_call_id_of_form_1_opens():
     """Clients have stored ids like this one."""
     stored = "x__thinking1_W3sicmVkYWN0ZWRDb250ZW50IjoiQUFFQyJ9XQ"
-    assert split_reasoning(stored) == ("x", [{"redactedContent": "AAEC"}])
-    assert split_reasoning(stored[:-5]) == ("x", [])
+    for call_id, reasoning in (
+        (stored, [{"reasoningContent": {"redactedContent": "AAEC"}}]),
+        (stored[:-5], []),
+    ):
+        body = {"messages": [*HELLO, *exchange("a", call_id=call_id)], "tools": [function("a")]}
+        assert converse_request(body, "any")["messages"][1] == assistant(
+            [*reasoning, use("a", "x")]
+        )
 
 
 @pytest.mark.parametrize(
@@ -211,7 +221,8 @@ def test_reasoning_effort(model, effort, thinking, output):
 
 
 def test_a_json_schema_for_the_answer_goes_both_ways():
-    asked = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "object"}}}
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
+    asked = {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
     request = translated(model="unknown", response_format=asked)
     assert openai_request(request, "local")["response_format"] == asked
 
@@ -271,8 +282,8 @@ remarks = st.builds(
 def test_any_openai_conversation_becomes_one_that_converse_accepts(parts, tools, model, choice):
     messages = [message for part in parts for message in part]
     request = translated(messages, model, tools=tools, tool_choice=choice)
-    cached = with_cache_points(request, CacheDepth.MESSAGES, ModelProfiles().of(model))
-    check_request(model, with_hint(cached, "A hint"))
+    body = {"messages": messages, "tools": tools, "tool_choice": choice}
+    check_request(model, converse_request(body, model, cache=CacheDepth.MESSAGES, hint="A hint"))
     uses = [b["toolUse"] for turn in request["messages"] for b in turn["content"] if "toolUse" in b]
     calls = sum(len(message.get("tool_calls", [])) for message in messages)
     assert len({use["toolUseId"] for use in uses}) == (calls if tools and choice != "none" else 0)
@@ -318,6 +329,8 @@ def test_a_converse_response(text, content, stop):
     message = assistant(None) | {"tool_calls": [tool_call("a", "1", text)]}
     usage = {"prompt_tokens": 7, "prompt_tokens_details": {"cached_tokens": 2}}
     completion = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
-    response = converse_response(completion, latency_ms=3)
+    response = reply_for(
+        {"messages": [user([{"text": "Hi"}])]}, CONVERSE, CHAT, "local", completion
+    )
     assert (response["output"]["message"], response["stopReason"]) == (assistant(content), stop)
     assert (response["usage"]["inputTokens"], response["usage"]["cacheReadInputTokens"]) == (5, 2)

@@ -13,6 +13,7 @@ from constructs import Construct, IConstruct
 from infra.config import Config
 from infra.workload import RUNTIME, Workload
 from layers.build import Bundle
+from toolmask.settings import variables
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,11 @@ class Compute(Construct):
         self.gateway = Workload(self, config.log_days, self.service)
         self.gateway.variables |= {
             "ORT_DISABLE_TELEMETRY": "1",
-            "TOOLMASK_CLOUDWATCH": Stack.of(self).stack_name,
-            "TOOLMASK_MODELS": ",".join(config.models),
-            "TOOLMASK_POLICY": config.policy,
+            **variables(
+                cloudwatch=Stack.of(self).stack_name,
+                models=",".join(config.models),
+                policy=config.policy,
+            ),
             **config.gateway_variables,
         }
 

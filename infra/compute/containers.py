@@ -14,6 +14,7 @@ from infra.compute.network import INNER, PORT, Network
 from infra.config import Config
 from infra.waivers import waive_folder
 from layers.build import LAMBDA_PYTHON, ROOT, Bundle
+from toolmask.settings import variables
 
 # The first is the function's own runtime, which the layer is built for, and it has boto3.
 PYTHON_IMAGE = f"amazon/aws-lambda-python:{LAMBDA_PYTHON}"
@@ -40,11 +41,9 @@ class Containers(Compute):
         self.xray_arguments = ["--local-mode", "--region", config.region, "--log-level", "warn"]
         self.gateway.variables |= {
             "AWS_DEFAULT_REGION": config.region,
-            "TOOLMASK_CACHE": self._cache_url(),
-            "TOOLMASK_HOST": "0.0.0.0",
-            "TOOLMASK_PORT": str(PORT),
+            **variables(cache=self._cache_url(), host="0.0.0.0", port=str(PORT)),
             # The API's authorizer has checked the key, and nothing else can reach the port.
-            "TOOLMASK_TRUST_NETWORK": "true",
+            **variables(trust_network="true"),
         }
 
     def copy_of(self, image: str) -> ecr.IRepository | None:

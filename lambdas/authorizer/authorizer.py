@@ -1,4 +1,7 @@
-"""Checks `Authorization: Bearer KEY`, and tells API Gateway whose usage plan to count it on."""
+"""Checks a bearer key or `x-api-key`, and tells API Gateway whose usage plan to count it on.
+
+API Gateway can cache an answer only by headers that every request has, so the cache is here.
+"""
 
 import hashlib
 import hmac
@@ -26,29 +29,31 @@ def _own_key(minute: int) -> str:
     return str(secret["SecretString"])
 
 
-def _identify(token: str) -> tuple[str, str] | None:
-    """The key's name, and the identifier of its usage plan."""
-    if not (named := _NAMED_KEY.fullmatch(token)):
-        key = _own_key(int(time.time() // 60)).strip().encode()
-        is_right = key and hmac.compare_digest(token.encode(), key)
-        return ("default", os.environ["USAGE_IDENTIFIER"]) if is_right else None
-    found = _client("dynamodb").get_item(
-        TableName=os.environ["KEY_TABLE"], Key={"name": {"S": named[1]}}, ConsistentRead=True
-    )
-    item, given = found.get("Item"), hashlib.sha256(token.encode()).hexdigest()
-    is_right = item and hmac.compare_digest(given, item["sha256"]["S"])
-    return (named[1], item["meter"]["S"]) if is_right else None
+@lru_cache(maxsize=1024)
+def _identify(token: str, minute: int) -> tuple[str, str]:
+    """The key's name, and the identifier of its usage plan. A refusal is never cached."""
+    if named := _NAMED_KEY.fullmatch(token):
+        found = _client("dynamodb").get_item(
+            TableName=os.environ["KEY_TABLE"], Key={"name": {"S": named[1]}}, ConsistentRead=True
+        )
+        item, given = found.get("Item"), hashlib.sha256(token.encode()).hexdigest()
+        if item and hmac.compare_digest(given, item["sha256"]["S"]):
+            return named[1], item["meter"]["S"]
+    elif token and hmac.compare_digest(token.encode(), _own_key(minute).strip().encode()):
+        return "default", os.environ["USAGE_IDENTIFIER"]
+    raise PermissionError("Unauthorized")  # API Gateway turns exactly this text into a 401.
 
 
 def handler(event: dict[str, Any], context: object) -> dict[str, Any]:
-    scheme, _, token = event["authorizationToken"].partition(" ")
-    if scheme.lower() != "bearer" or not (caller := _identify(token)):
-        raise PermissionError("Unauthorized")  # API Gateway turns exactly this text into a 401.
-    # The answer is cached for the key, so it covers every route of the stage.
+    headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    # The gateway takes the same one as the caller's name and secret.
+    token = bearer.strip() if scheme.lower() == "bearer" else ""
+    name, meter = _identify(token or headers.get("x-api-key", "").strip(), int(time.time() // 60))
     every_route = "/".join([*event["methodArn"].split("/")[:2], "*"])
     allow = {"Action": "execute-api:Invoke", "Effect": "Allow", "Resource": every_route}
     return {
-        "principalId": caller[0],
+        "principalId": name,
         "policyDocument": {"Version": "2012-10-17", "Statement": [allow]},
-        "usageIdentifierKey": caller[1],
+        "usageIdentifierKey": meter,
     }

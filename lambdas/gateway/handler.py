@@ -1,16 +1,18 @@
 """The plain entry point: whole responses, with no web adapter."""
 
+import os
 from functools import cache
 from typing import Any
 
 from mangum import Mangum
 
-from toolmask.cli.serve import make_app
+from toolmask.server.wiring import build_app
+from toolmask.settings import Settings
 
 
 @cache
 def _adapter() -> Mangum:
-    return Mangum(make_app(), lifespan="off")
+    return Mangum(build_app(Settings.from_environment(os.environ)), lifespan="off")
 
 
 def handler(event: dict[str, Any], context: Any) -> dict[str, Any]:

@@ -12,10 +12,12 @@ if __name__ == "__main__":
 
     # Loading it needs no interpreter lock, so it goes on beside the imports below.
     threading.Thread(target=Encoder, args=[locate_encoder()]).start()
-    from toolmask.cli.serve import listen, make_app, run
+    from toolmask.server.running import listen, run
+    from toolmask.server.wiring import build_app
+    from toolmask.settings import Settings
 
     logging.basicConfig(format="%(name)s: %(message)s")
-    app = make_app()
+    app = build_app(Settings.from_environment(os.environ))
     gc.freeze()
     gc.enable()
     run(app, listen("127.0.0.1", int(os.environ["AWS_LWA_PORT"])))

@@ -18,9 +18,9 @@ from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import ToolSet
-from toolmask.formats.messages import read_conversation
-from toolmask.formats.tool_sets import ToolSets
-from toolmask.formats.tools import tool_list
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.tool_sets import ToolSets
+from toolmask.protocols.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, Floats

@@ -4,9 +4,20 @@ import json
 import threading
 from dataclasses import dataclass
 
+import anthropic
+from openai import omit
 from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.lib.streaming.responses import ResponseStreamState
 
-from tests.support.samples import MODEL, REFUND, TOOLS, converse_tool, user
+from tests.support.samples import (
+    MODEL,
+    REFUND,
+    TOOLS,
+    converse_tool,
+    messages_tool,
+    responses_tool,
+    user,
+)
 
 MAX_STEPS = 8
 PATIENCE = 30
@@ -189,3 +200,125 @@ def _extend(block, delta):
             _extend(block.setdefault(name, {}), value)
         else:
             block[name] = block.get(name, "") + value
+
+
+class MessagesAgent(Agent):
+    def connect(self, key):
+        return anthropic.Anthropic(
+            base_url=self.gateway.url, api_key=key or "unused", max_retries=0
+        )
+
+    def hear(self, text):
+        self.messages.append(user(text))
+
+    def think(self):
+        self.fields["thinking"] = {"type": "adaptive"}
+
+    def step(self):
+        fields = {"model": self.model, "max_tokens": 4000, "messages": self.messages}
+        fields |= {"extra_body": {"tools": [*map(messages_tool, self.tools)]}}
+        fields |= self.fields | ({"system": self.system} if self.system else {})
+        if self.streams:
+            with self.client.messages.stream(**fields) as stream:
+                for event in stream:
+                    self.on_event(event.to_dict(warnings=False))
+                message, self.headers = stream.get_final_message(), stream.response.headers
+        else:
+            response = self.client.messages.with_raw_response.create(**fields)
+            message, self.headers = response.parse(), response.headers
+        self.answered_by, blocks, usage = message.model, message.content, message.usage
+        uses = [block for block in blocks if block.type == "tool_use"]
+        results = [{"type": "tool_result", "tool_use_id": u.id, "content": RESULT} for u in uses]
+        self.messages += [
+            {"role": "assistant", "content": blocks},
+            *([user(results)] if uses else []),
+        ]
+        cached = usage.cache_read_input_tokens
+        return Reply(
+            "".join(block.text for block in blocks if block.type == "text"),
+            [(use.name, use.input) for use in uses],
+            "".join(block.thinking for block in blocks if block.type == "thinking"),
+            message.stop_reason,
+            (
+                usage.input_tokens + cached + usage.cache_creation_input_tokens,
+                cached,
+                usage.output_tokens,
+            ),
+        )
+
+
+class InvokeAgent(MessagesAgent):
+    def connect(self, key):
+        return anthropic.AnthropicBedrock(
+            base_url=self.gateway.url,
+            api_key=key or "unused",
+            aws_region="us-east-1",
+            max_retries=0,
+        )
+
+
+class ResponsesAgent(OpenAIAgent):
+    """With `is_stateful` it sends only what is new, and names the last response."""
+
+    is_stateful = False
+
+    def think(self):
+        self.fields |= {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
+
+    def step(self):
+        tools = [responses_tool(tool) for tool in self.tools]
+        raw = self.client.responses.with_raw_response.create(
+            model=self.model,
+            input=self.messages,
+            stream=self.streams,
+            extra_body={"tools": tools},
+            **self.fields | ({"instructions": self.system} if self.system else {}),
+        )
+        self.headers, response = raw.headers, raw.parse()
+        response = self._assembled(response) if self.streams else response
+        assert [tool.to_dict() for tool in response.tools] == tools
+        self.answered_by, items, usage = response.model, response.output, response.usage
+        calls = [item for item in items if item.type == "function_call"]
+        results = [
+            {"type": "function_call_output", "call_id": c.call_id, "output": RESULT} for c in calls
+        ]
+        self.messages += [item.to_dict() for item in items] + results
+        if self.is_stateful:
+            self.messages, self.fields["previous_response_id"] = results, response.id
+        return Reply(
+            response.output_text,
+            [(call.name, json.loads(call.arguments)) for call in calls],
+            "".join(
+                part.text for item in items if item.type == "reasoning" for part in item.summary
+            ),
+            "tool_calls" if calls else "stop",
+            (usage.input_tokens, usage.input_tokens_details.cached_tokens, usage.output_tokens),
+        )
+
+    def _assembled(self, stream):
+        """Strict: events count from 0, and the deltas, the items and the response all agree."""
+        state, items, text = ResponseStreamState(input_tools=omit, text_format=omit), [], ""
+        for number, event in enumerate(stream):
+            self.on_event(event.to_dict())
+            state.handle_event(event)
+            assert (event.sequence_number, getattr(event, "output_index", len(items))) == (
+                number,
+                len(items),
+            )
+            items += [event.item] if event.type == "response.output_item.done" else []
+            text += event.delta if event.type == "response.output_text.delta" else ""
+        assert (event.type, event.response.output, event.response.output_text) == (
+            "response.completed",
+            items,
+            text,
+        )
+        return event.response
+
+
+AGENTS = {
+    "chat": OpenAIAgent,
+    "converse": ConverseAgent,
+    "messages": MessagesAgent,
+    "invoke": InvokeAgent,
+    "responses": ResponsesAgent,
+}

@@ -144,19 +144,35 @@ def _check_thinking(model, body):
     fields = body.get("additionalModelRequestFields", {})
     binding = fields.get("thinking", {}).get("block_binding", {})
     drops = binding.get("prefix_mismatch_behavior") == "drop_block"
+    is_alone = fields.get("thinking", {}).get("type") == "between_tools"
+    require(not (binding and is_alone), "between_tools takes no other field")
     beta = "thinking-binding-controls-2026-08-01"
     require(not drops or beta in fields.get("anthropic_beta", []), "block_binding needs its beta")
     require(
         not drops or re.search(_BINDING, model), "block_binding: extra inputs are not permitted"
     )
-    for position, message in enumerate(body["messages"]):
+    for message in body["messages"]:
         thoughts = [b["reasoningContent"] for b in message["content"] if "reasoningContent" in b]
         require(not thoughts or "reasoningContent" in message["content"][0], "thinking comes first")
-        for thought in (t["reasoningText"] for t in thoughts if "reasoningText" in t):
-            given = thought.get("signature", "").partition(":")
-            right = thinking_signature(model, body, position, thought["text"]).partition(":")
-            require(given[0] == right[0], "invalid signature in thinking block")
-            require(drops or given[2] == right[2], "bound to a different conversation")
+    require(drops or not stale_thoughts(model, body), "bound to a different conversation")
+
+
+def stale_thoughts(model, body):
+    """A signature that no stand-in made is taken on trust."""
+    stale = 0
+    for position, message in enumerate(body["messages"]):
+        for block in message["content"]:
+            thought = block.get("reasoningContent", {}).get("reasoningText", {})
+            if ":" in (
+                given := thought.get("signature", ":" if thought and "claude" in model else "")
+            ):
+                right = thinking_signature(model, body, position, thought["text"])
+                require(
+                    given.partition(":")[0] == right.partition(":")[0],
+                    "invalid signature in thinking block",
+                )
+                stale += given != right
+    return stale
 
 
 def _check_cache_points(model, body):

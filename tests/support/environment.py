@@ -40,6 +40,8 @@ def isolate(environment, scratch):
         HF_HUB_DISABLE_TELEMETRY="1",
         JSII_SILENCE_WARNING_END_OF_LIFE_NODE_VERSION="20",
         NO_PROXY="127.0.0.1,localhost",
+        OPENAI_AGENTS_DISABLE_TRACING="1",
+        PYDANTIC_AI_NO_BANNER="1",
         ORT_DISABLE_TELEMETRY="1",
         UV_PYTHON_DOWNLOADS="never",
     )

@@ -11,7 +11,11 @@ import uvicorn
 from botocore.config import Config
 
 from toolmask import with_key
-from toolmask.cli.serve import listen, make_app
+from toolmask.cli.serve import make_app
+from toolmask.core.waits import Waits
+from toolmask.server.running import listen
+
+PATIENT = {"hold": 120, "store": 120, "capture": 120, "first_release": 120}
 
 
 @dataclass
@@ -41,8 +45,6 @@ def make_patient(monkeypatch):
     """So that no test depends on chance, or on how fast this machine is."""
     monkeypatch.setenv("TOOLMASK_CONTROL", "0")
     monkeypatch.setenv("TOOLMASK_SELECT_SECONDS", "120")
-    for limit in ("relay.HOLD", "sessions._WAIT", "capture._WAIT", "live._START"):
-        monkeypatch.setattr(f"toolmask.gateway.{limit}_SECONDS", 120)
 
 
 def bearer(key):
@@ -50,8 +52,8 @@ def bearer(key):
 
 
 @contextmanager
-def running(*arguments, **options):
-    app = make_app(*arguments, **options)
+def running(*arguments, waits=PATIENT, **options):
+    app = make_app(*arguments, waits=Waits(**waits), **options)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
     with listen("127.0.0.1", 0) as listener:
         clients = Clients(f"http://127.0.0.1:{listener.getsockname()[1]}")

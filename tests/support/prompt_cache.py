@@ -1,10 +1,11 @@
-"""Bills a Converse request as Claude's prompt cache would, at four characters to a token."""
+"""Bills a prompt as a service's cache would, at four characters to a token."""
 
 import hashlib
 import json
 import time
 
 LOOK_BACK = 20
+_HOUR, _HOUR_WRITE = 3600, 2.0
 
 
 class PromptCache:
@@ -12,39 +13,63 @@ class PromptCache:
         self.clock, self.read, self.write = clock, read, write
         self.minimum, self.seconds = minimum, seconds
         self.billed = 0.0
-        self._used_at = {}
+        self._entries = {}
 
     def usage(self, model, body):
-        """A prefix is stored only at a cache point, and found up to 20 blocks before one."""
-        prefixes, points = _prefixes(model, body)
-        points = [point for point in points if prefixes[point][1] >= self.minimum]
+        return self.bill(model, converse_prompt(body))
+
+    def bill(self, model, prompt):
+        """A prefix is stored only at a cache point, and found up to 20 blocks before one.
+
+        `prompt` has each block, with the life of its cache point if it has one.
+        """
+        running, size, prefixes = hashlib.sha1(model.encode()), 0, []
+        for block, _ in prompt:
+            text = json.dumps(block, separators=(",", ":"), sort_keys=True)
+            running.update(text.encode())
+            size += len(text)
+            prefixes.append((running.digest(), size // 4))
+        points = [
+            i for i, (_, life) in enumerate(prompt) if life and prefixes[i][1] >= self.minimum
+        ]
         now = self.clock()
         near = {i for point in points for i in range(max(point - LOOK_BACK, 0), point + 1)}
-        hits = [i for i in near if now - self._used_at.get(prefixes[i][0], -1e9) < self.seconds]
-        read = prefixes[max(hits)][1] if hits else 0
-        written = prefixes[points[-1]][1] - read if points else 0
-        for index in [*points, *sorted(hits)[-1:]]:
-            self._used_at[prefixes[index][0]] = now
-        plain = prefixes[-1][1] - read - written
-        self.billed += plain + self.read * read + self.write * written
+        hit = max(
+            (i for i in near if now < self._entries.get(prefixes[i][0], (0, 0))[0]), default=None
+        )
+        read = cached = 0 if hit is None else prefixes[hit][1]
+        if hit is not None:
+            self._keep(prefixes[hit][0], self._entries[prefixes[hit][0]][1])
+        for index in points:
+            key, tokens = prefixes[index]
+            is_long = prompt[index][1] == "1h"
+            self._keep(key, _HOUR if is_long else self.seconds)
+            self.billed += max(tokens - cached, 0) * (_HOUR_WRITE if is_long else self.write)
+            cached = max(tokens, cached)
+        plain = prefixes[-1][1] - cached
+        self.billed += plain + self.read * read
         return {
             "inputTokens": plain,
             "cacheReadInputTokens": read,
-            "cacheWriteInputTokens": written,
+            "cacheWriteInputTokens": cached - read,
         }
 
+    def _keep(self, key, seconds):
+        self._entries[key] = self.clock() + seconds, seconds
 
-def _prefixes(model, body):
-    """(hash, tokens) up to each block, and which of those end at a cache point."""
+
+def converse_prompt(body):
     blocks = [*body.get("toolConfig", {}).get("tools", []), *body.get("system", [])]
     blocks += [b | {"role": m["role"]} for m in body["messages"] for b in m["content"]]
-    running, size, prefixes, points = hashlib.sha1(model.encode()), 0, [], []
+    prompt = []
     for block in blocks:
         if "cachePoint" in block:
-            points.append(len(prefixes) - 1)
-            continue
-        text = json.dumps(block, separators=(",", ":"))
-        running.update(text.encode())
-        size += len(text)
-        prefixes.append((running.digest(), size // 4))
-    return prefixes, points
+            prompt[-1] = prompt[-1][0], block["cachePoint"].get("ttl", "5m")
+        else:
+            prompt.append((block, None))
+    return prompt
+
+
+def automatic(blocks):
+    """OpenAI caches at every item."""
+    return [(block, "5m") for block in blocks]

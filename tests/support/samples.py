@@ -33,6 +33,18 @@ def converse_tool(tool):
     }
 
 
+def messages_tool(tool):
+    fields = tool["function"]
+    schema = fields.get("parameters", {"type": "object"})
+    return {"name": fields["name"], "description": fields["description"], "input_schema": schema}
+
+
+def responses_tool(tool):
+    return {"type": "function", "parameters": {"type": "object"}, "strict": False} | tool[
+        "function"
+    ]
+
+
 def user(content):
     return {"role": "user", "content": content}
 

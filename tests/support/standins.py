@@ -5,13 +5,14 @@ import json
 import re
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
 
-from tests.support import turns
-from tests.support.converse_rules import Rejected, check_request, thinking_signature
-from tests.support.turns import CLOSING_TEXT, Cut, Fail, Said, Turn
+from tests.support import apis
+from tests.support.apis import aws_error
+from tests.support.converse_rules import Rejected
+from tests.support.messages_rules import BEDROCK_BETAS
+from tests.support.turns import CLOSING_TEXT, THOUGHT, Cut, Said, Turn
 
 USAGE = {"inputTokens": 100, "cacheReadInputTokens": 20}
 _FINDER = "More tools exist"
@@ -26,6 +27,8 @@ class Received:
     """Without the gateway's own find_tools."""
     finder: str | None
     connection: object
+    api: apis.Api
+    loads_by_name: bool
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -36,7 +39,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send(*self.server.stand_in.get(self.path))
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        body = self.server.stand_in.read(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.send(*self.server.stand_in.answer(self.path, headers, body, self.connection))
 
@@ -101,23 +104,38 @@ class StandIn:
         self.respond = self.cache = None
         self.models = ["local", "org/other"]
         self.thinks, self.strict, self.fragment = False, True, 5
+        self.thought, self.output_tokens, self.betas = THOUGHT, lambda said: 5, BEDROCK_BETAS
+        self.refuses, self.ignores = [], None
+        """Carriers to refuse, by name; and "deferral" or "additions" to pass over in silence."""
+        self.stored, self.dropped = {}, 0
         self._numbers = itertools.count(1)
 
     @property
     def last(self):
         return self.requests[-1]
 
+    def read(self, content):
+        return json.loads(content)
+
     def get(self, path):
         return 200, {}, {"object": "list", "data": [{"id": name} for name in self.models]}
 
     def answer(self, path, headers, body, connection):
-        if self.strict and (refusal := self.refusal(path, headers, body)):
-            self.refusals.append(refusal)
-            return refusal
-        tools = self.tools(body)
-        finders = [t["name"] for t in tools if t.get("description", "").startswith(_FINDER)]
-        names = [tool["name"] for tool in tools if tool["name"] not in finders]
-        received = Received(path, headers, body, names, next(iter(finders), None), connection)
+        if isinstance(kind := self.api(path.partition("?")[0], headers), tuple):
+            self.refusals.append(kind)
+            return kind
+        api = kind(self, path.partition("?")[0], headers, body)
+        try:
+            if self.strict:
+                api.check()
+        except (Rejected, AttributeError, LookupError, TypeError, ValueError) as error:
+            self.refusals.append(api.refusal(str(error)))
+            return self.refusals[-1]
+        tools = api.tools()
+        finders = [t for t in tools if (t.get("description") or "").startswith(_FINDER)]
+        names = [tool["name"] for tool in tools if tool not in finders]
+        finder, by_name = finders[0]["name"] if finders else None, "'names'" in str(finders)
+        received = Received(path, headers, body, names, finder, connection, api, by_name)
         self.requests.append(received)
         step = self.respond(received) if self.respond else (self.script or [[]]).pop(0)
         if isinstance(step, tuple):
@@ -127,97 +145,72 @@ class StandIn:
         said = Said(
             text=turn.text if turn.text is not None else "" if calls else CLOSING_TEXT,
             calls=[(f"call_{number}_{i}", *call) for i, call in enumerate(calls)],
-            signature=self.signature(path, body) if self.thinks else None,
-            usage=(self.cache.usage(model_of(path), body) if self.cache else USAGE)
-            | {"outputTokens": 5},
+            signature=api.signature() if self.thinks else None,
+            usage=self.cache.bill(api.model, api.prompt()) if self.cache else USAGE,
             fragment=self.fragment,
+            thought=self.thought,
+            number=number,
         )
+        said.usage = said.usage | {"outputTokens": self.output_tokens(said)}
         return self.reply(received, said, turn.pause or (lambda event: None))
+
+    def reply(self, received, said, pause):
+        return received.api.reply(said, pause)
 
     def _calls(self, turn, received):
         wanted = [(call, {}) if isinstance(call, str) else call for call in turn.calls]
         calls = [call for call in wanted if turn.blind or call[0] in received.tool_names]
-        if len(calls) < len(wanted) and received.finder:
-            lacking = next(name for name, _ in wanted if name not in received.tool_names)
-            calls.append((received.finder, {"need": turn.need or lacking.replace("_", " ")}))
-            if not self.respond:
-                self.script.insert(0, turn)
-        return calls
-
-
-def _stream(events, pause, encode, error, end=()):
-    try:
-        for event in events:
-            pause(event)
-            yield encode(event)
-        yield from end
-    except Fail:
-        yield error
-
-
-def model_of(path):
-    return unquote(path.split("/")[2])
+        lacking = [call for call in wanted if call not in calls]
+        if not (lacking and received.finder):
+            return calls
+        search = {"need": turn.need or lacking[0][0].replace("_", " ")}
+        if received.loads_by_name:
+            search = search if turn.need else {"names": [name for name, _ in lacking]}
+            calls = calls if turn.beside else []
+            turn = replace(turn, calls=lacking if calls else wanted, need=None)
+        if not self.respond:
+            self.script.insert(0, turn)
+        return [*calls, (received.finder, search)]
 
 
 class BedrockStandIn(StandIn):
-    def refusal(self, path, headers, body):
-        if not re.fullmatch(r"/model/[^/]+/converse(-stream)?", path):
+    def api(self, path, headers):
+        """Or the refusal."""
+        if not (
+            found := re.fullmatch(
+                r"/model/[^/]+/(converse|invoke)(-with-response)?(-stream)?", path
+            )
+        ):
+            if path.endswith("/count-tokens"):
+                return aws_error(
+                    400,
+                    "ValidationException",
+                    "The provided model doesn't support counting tokens.",
+                )
             return aws_error(404, "UnknownOperationException", path)
-        if "/bedrock/aws4_request" not in headers.get("authorization", ""):
+        if self.strict and "/bedrock/aws4_request" not in headers.get("authorization", ""):
             return aws_error(403, "AccessDeniedException", "the request is not signed")
-        try:
-            check_request(model_of(path), body)
-        except (Rejected, AttributeError, TypeError, ValueError) as error:
-            return aws_error(400, "ValidationException", str(error))
-        return None
+        return apis.Converse if found[1] == "converse" else apis.Invoke
 
-    def tools(self, body):
-        tools = body.get("toolConfig", {}).get("tools", [])
-        return [tool["toolSpec"] for tool in tools if "toolSpec" in tool]
 
-    def signature(self, path, body):
-        thinking = body.get("additionalModelRequestFields", {}).get("thinking", {})
-        if thinking.get("type") == "disabled":
-            return None
-        return thinking_signature(model_of(path), body, len(body["messages"]), turns.THOUGHT)
-
-    def reply(self, received, said, pause):
-        if not received.path.endswith("-stream"):
-            return 200, {}, turns.converse_reply(said)
-        error = turns.aws_frame({"throttlingException": {"message": "Slow down"}}, "exception")
-        events = _stream(turns.converse_events(said), pause, turns.aws_frame, error)
-        return 200, {"content-type": "application/vnd.amazon.eventstream"}, events
+class AnthropicStandIn(StandIn):
+    def api(self, path, headers):
+        if path == "/v1/messages/count_tokens":
+            return 200, {}, {"input_tokens": 42}
+        return apis.Messages if path == "/v1/messages" else _no_route(path)
 
 
 class OpenAIStandIn(StandIn):
-    def refusal(self, path, headers, body):
-        if path.partition("?")[0] != "/v1/chat/completions":
-            return 404, {}, {"error": {"message": f"no route {path}"}}
-        awaited = []
-        for message in body["messages"]:
-            if message["role"] == "tool" and message["tool_call_id"] in awaited:
-                awaited.remove(message["tool_call_id"])
-            elif awaited or message["role"] == "tool":
-                return 400, {}, {"error": {"message": "each call needs its result next"}}
-            else:
-                awaited = [call["id"] for call in message.get("tool_calls") or []]
-        return None
+    has_responses = True
 
-    def tools(self, body):
-        return [tool["function"] for tool in body.get("tools") or [] if "function" in tool]
+    def api(self, path, headers):
+        if path == "/v1/responses" and self.has_responses:
+            return apis.Responses
+        return apis.Chat if path == "/v1/chat/completions" else _no_route(path)
 
-    def signature(self, path, body):
-        return "unsigned"
 
-    def reply(self, received, said, pause):
-        body = received.body
-        if not body.get("stream"):
-            return 200, {}, turns.completion(said, body["model"])
-        with_usage = (body.get("stream_options") or {}).get("include_usage")
-        error = turns.sse({"error": {"message": "Slow down", "code": "rate_limit_exceeded"}})
-        chunks = turns.chunks(said, body["model"], with_usage)
-        events = _stream(chunks, pause, turns.sse, error, [b"data: [DONE]\n\n"])
-        return 200, {"content-type": "text/event-stream"}, events
+def _no_route(path):
+    return 404, {}, {"error": {"message": f"no route {path}"}}
 
 
 def saying(text):
@@ -225,10 +218,6 @@ def saying(text):
     usage = {"prompt_tokens": 50, "completion_tokens": 10}
     message = {"role": "assistant", "content": text}
     return 200, {}, {"choices": [{"message": message}], "usage": usage}
-
-
-def aws_error(status, code, message):
-    return status, {"x-amzn-errortype": code}, {"message": message}
 
 
 def throttled(retry_after=None):

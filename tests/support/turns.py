@@ -1,5 +1,6 @@
 """What a stand-in model answers, and that answer in each format, whole and streamed."""
 
+import base64
 import json
 import struct
 import zlib
@@ -19,6 +20,8 @@ class Turn:
     need: str | None = None
     blind: bool = False
     """Calls its tools whether they are shown or not."""
+    beside: bool = False
+    """Where tools are loaded by name: makes the calls that it can beside its search."""
     pause: object = None
     """Called with each event of a stream before it is sent. It may wait, or raise Cut or Fail."""
 
@@ -43,6 +46,8 @@ class Said:
     usage: dict
     """In Converse's form."""
     fragment: int = 5
+    thought: str = THOUGHT
+    number: int = 1
 
 
 def fragments(text, size):
@@ -50,7 +55,7 @@ def fragments(text, size):
 
 
 def converse_reply(said):
-    reasoning = {"reasoningText": {"text": THOUGHT, "signature": said.signature}}
+    reasoning = {"reasoningText": {"text": said.thought, "signature": said.signature}}
     content = [{"reasoningContent": reasoning}] if said.signature else []
     content += [{"text": said.text}] if said.text else []
     content += [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a in said.calls]
@@ -75,7 +80,7 @@ def converse_events(said):
         elif "text" in block:
             deltas = [{"text": part} for part in fragments(said.text, said.fragment)]
         else:
-            parts = [{"text": part} for part in fragments(THOUGHT, said.fragment)]
+            parts = [{"text": part} for part in fragments(said.thought, said.fragment)]
             deltas = [{"reasoningContent": p} for p in (*parts, {"signature": said.signature})]
         yield from ({"contentBlockDelta": at | {"delta": delta}} for delta in deltas)
         yield {"contentBlockStop": at}
@@ -98,7 +103,7 @@ def aws_frame(event, kind="event"):
 def completion(said, model):
     message = {"role": "assistant", "content": said.text or None}
     if said.signature:
-        message["reasoning_content"] = THOUGHT
+        message["reasoning_content"] = said.thought
     if said.calls:
         message["tool_calls"] = [
             {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
@@ -139,3 +144,164 @@ def chunks(said, model, with_usage):
 
 def sse(event):
     return f"data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
+
+
+def message(said, model):
+    content = [{"type": "thinking", "thinking": said.thought, "signature": said.signature}] * bool(
+        said.signature
+    )
+    content += [{"type": "text", "text": said.text}] if said.text else []
+    content += [
+        {"type": "tool_use", "id": i, "name": n, "input": a, "caller": {"type": "direct"}}
+        for i, n, a in said.calls
+    ]
+    usage = {
+        "input_tokens": said.usage["inputTokens"],
+        "cache_read_input_tokens": said.usage["cacheReadInputTokens"],
+        "cache_creation_input_tokens": said.usage.get("cacheWriteInputTokens", 0),
+        "output_tokens": said.usage["outputTokens"],
+    }
+    stop = {"stop_reason": "tool_use" if said.calls else "end_turn", "stop_sequence": None}
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": content,
+        **stop,
+        "usage": usage,
+    }
+
+
+def message_events(said, model):
+    whole = message(said, model)
+    empty = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    yield {"type": "message_start", "message": whole | empty}
+    for index, block in enumerate(whole["content"]):
+        if block["type"] == "tool_use":
+            start, kind, name, text = (
+                {"input": {}},
+                "input_json_delta",
+                "partial_json",
+                json.dumps(block["input"]),
+            )
+        else:
+            name = block["type"]
+            start, kind, text = (
+                dict.fromkeys(block.keys() - {"type"}, ""),
+                f"{name}_delta",
+                block[name],
+            )
+        deltas = [{"type": kind, name: part} for part in fragments(text, said.fragment)]
+        deltas += [{"type": "signature_delta", "signature": said.signature}] * (
+            "signature" in block
+        )
+        yield {"type": "content_block_start", "index": index, "content_block": block | start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    yield {
+        "type": "message_delta",
+        "delta": stop,
+        "usage": {"output_tokens": whole["usage"]["output_tokens"]},
+    }
+    yield {"type": "message_stop"}
+
+
+def named_sse(event):
+    return f"event: {event['type']}\n".encode() + sse(event)
+
+
+def aws_chunk(event):
+    return aws_frame({"chunk": {"bytes": base64.b64encode(json.dumps(event).encode()).decode()}})
+
+
+def response(said, body, number, namespaces):
+    output = []
+    if said.signature:
+        summary = [{"type": "summary_text", "text": said.thought}]
+        output.append(
+            {
+                "id": f"rs_{number}",
+                "type": "reasoning",
+                "summary": summary,
+                "encrypted_content": said.signature,
+            }
+        )
+    if said.text:
+        content = [{"type": "output_text", "text": said.text, "annotations": []}]
+        output.append(
+            {
+                "id": f"msg_{number}",
+                "type": "message",
+                "role": "assistant",
+                "status": "completed",
+                "content": content,
+            }
+        )
+    for call_id, name, arguments in said.calls:
+        call = {"id": f"fc_{call_id}", "type": "function_call", "call_id": call_id, "name": name}
+        output.append(
+            call
+            | {"arguments": json.dumps(arguments)}
+            | ({"namespace": namespaces[name]} if namespaces.get(name) else {})
+        )
+    total, written = sum(said.usage.values()), said.usage["outputTokens"]
+    usage = {
+        "input_tokens": total - written,
+        "input_tokens_details": {
+            "cached_tokens": said.usage["cacheReadInputTokens"],
+            "cache_write_tokens": 0,
+        },
+        "output_tokens": written,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": total,
+    }
+    echoed = {
+        "tools": body.get("tools", []),
+        "tool_choice": body.get("tool_choice", "auto"),
+        "parallel_tool_calls": True,
+    }
+    heading = {
+        "id": f"resp_{number}",
+        "object": "response",
+        "created_at": 1,
+        "model": body["model"],
+        "error": None,
+    }
+    return heading | echoed | {"status": "completed", "output": output, "usage": usage}
+
+
+def response_events(whole, size):
+    events = [
+        ("created", {"response": whole | {"status": "in_progress", "output": [], "usage": None}})
+    ]
+    for index, item in enumerate(whole["output"]):
+        at = {"item_id": item["id"], "output_index": index}
+        if item["type"] == "function_call":
+            empty, kind, name, text, part = (
+                {"arguments": ""},
+                "function_call_arguments",
+                "arguments",
+                item["arguments"],
+                None,
+            )
+        else:
+            key, kind, holder = (
+                ("content", "output_text", "content_part")
+                if "content" in item
+                else ("summary", "reasoning_summary_text", "reasoning_summary_part")
+            )
+            (part,) = item[key]
+            empty, name, text, at = {key: []}, "text", part["text"], at | {f"{key}_index": 0}
+        events.append(("output_item.added", {"output_index": index, "item": item | empty}))
+        events += [(f"{holder}.added", at | {"part": part | {"text": ""}})] if part else []
+        more = {"logprobs": []} if kind == "output_text" else {}
+        events += [
+            (f"{kind}.delta", at | more | {"delta": piece}) for piece in fragments(text, size)
+        ]
+        events.append((f"{kind}.done", at | more | {name: text}))
+        events += [(f"{holder}.done", at | {"part": part})] if part else []
+        events.append(("output_item.done", {"output_index": index, "item": item}))
+    for number, (kind, fields) in enumerate([*events, ("completed", {"response": whole})]):
+        yield {"type": f"response.{kind}", "sequence_number": number, **fields}

@@ -8,10 +8,8 @@ import click
 from click.core import ParameterSource
 
 from toolmask.cli.logs import progress, say
-from toolmask.cli.options import F, comma_separated, needing, option, option_fields, with_options
-from toolmask.cli.policy_options import demonstrations_for, prompt_options
-from toolmask.cli.selector_options import SelectorOptions
-from toolmask.core.errors import InputError
+from toolmask.cli.options import F, option, setting_options, with_options
+from toolmask.core.errors import InputError, needing
 from toolmask.core.json_data import Json
 from toolmask.core.shapes import expect, parse_json
 from toolmask.evaluation.answers import Answers
@@ -19,15 +17,17 @@ from toolmask.evaluation.arms import arms
 from toolmask.evaluation.model_report import ModelReport
 from toolmask.evaluation.questions import Question
 from toolmask.evaluation.replay import NO_CALLS
-from toolmask.policy.rules import Encoding, Rules
+from toolmask.loading import load_demonstrations, load_selector
+from toolmask.policy.rules import Encoding
 from toolmask.selector import Selector
+from toolmask.settings import Settings, words
 
 _FOR_ASKING = ("compare", "encodings", "resume", "withhold", "cold", "request")
 
 
 def _encodings(context: click.Context, parameter: click.Parameter, value: str) -> list[Encoding]:
     choice = click.Choice([encoding.value for encoding in Encoding])
-    names = comma_separated(context, parameter, value)
+    names = words(value or "")
     return [Encoding(choice.convert(name, parameter, context)) for name in names]
 
 
@@ -66,7 +66,7 @@ def ask_options(command: F) -> F:
             type=click.Path(dir_okay=False, path_type=Path),
             help="Keep the answers in this file, and ask only what it lacks.",
         ),
-        prompt_options,
+        setting_options("edge", "min_probability", "demonstrations"),
     )
 
 
@@ -90,12 +90,13 @@ def asked(
         from toolmask.evaluation.asking import Asking, ask
     if not questions:
         raise InputError(NO_CALLS)
-    log = options["demonstrations"]
-    possible = [e for e in Encoding if log or e is not Encoding.DEMONSTRATIONS]
+    settings = Settings.among(options)
+    possible = [e for e in Encoding if settings.demonstrations or e is not Encoding.DEMONSTRATIONS]
     encodings = options["encodings"] or possible
-    settings = options | {"model": model, "demonstrations": demonstrations_for(encodings, log)}
-    others = map(option_fields(SelectorOptions, options).selector, options["compare"])
-    tried = arms([selector, *others], encodings, option_fields(Rules, options), options["withhold"])
+    demonstrations = load_demonstrations(settings, encodings)
+    asking = Asking(settings, model, options["request"], options["cold"], demonstrations)
+    others = (load_selector(settings, folder) for folder in options["compare"])
+    tried = arms([selector, *others], encodings, settings.rules, options["withhold"])
     answers = Answers(options["resume"])
     say(f"Asking the model at {len(questions):,} steps, in {len(tried)} ways.")
-    return ask(option_fields(Asking, settings), tried, questions, answers, progress)
+    return ask(asking, tried, questions, answers, progress)

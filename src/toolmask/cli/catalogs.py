@@ -9,7 +9,7 @@ import click
 
 from toolmask.cli.options import F, option, read_json
 from toolmask.core.errors import InputError
-from toolmask.formats.tools import Server, joined, servers
+from toolmask.protocols.tools import Server, joined, servers
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import click
 
-from toolmask.cli.options import needing, stage_option
+from toolmask.cli.options import stage_option
+from toolmask.core.errors import needing
 from toolmask.core.stack_names import stack_name
 
 

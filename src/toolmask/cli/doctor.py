@@ -2,10 +2,10 @@
 
 import click
 
-from toolmask.cli.options import needing, option
-from toolmask.cli.selector_options import URL
-from toolmask.core.errors import InputError, SetupError
+from toolmask.cli.options import option
+from toolmask.core.errors import InputError, SetupError, needing
 from toolmask.evaluation.tables import printable
+from toolmask.settings import URL
 
 _BY_HAND = """
 A client cannot check these:

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import click
 
 from toolmask.cli.logs import say
-from toolmask.cli.options import F, find_stack, needing, option, stage_option, with_options
-from toolmask.cli.selector_options import URL
-from toolmask.cli.serve import make_app, s3_url
-from toolmask.core.errors import SetupError
+from toolmask.cli.options import F, find_stack, option, setting_option, stage_option, with_options
+from toolmask.cli.serve import make_app
+from toolmask.core.errors import SetupError, needing
 from toolmask.selection.artifact import read_artifact
 from toolmask.selection.encoder_files import locate_encoder
 from toolmask.selector import Selector
+from toolmask.settings import URL
 
 if TYPE_CHECKING:
     from toolmask.edge.device import Device
@@ -27,7 +27,7 @@ _path = click.Path(path_type=Path)
 
 def _source_options(command: F) -> F:
     explanation = "The s3:// URL of the published artifacts, in place of asking the stack."
-    releases = option("--releases", metavar="URL", callback=s3_url, help=explanation)
+    releases = setting_option("releases", explanation)
     return with_options(command, stage_option, releases)
 
 

@@ -10,16 +10,15 @@ import click
 from toolmask.cli.ask_options import ask_options, asked, is_asking
 from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, unmasked
-from toolmask.cli.options import option, option_fields
-from toolmask.cli.policy_options import policy_options
-from toolmask.cli.selector_options import SelectorOptions, selector_options
+from toolmask.cli.options import SELECTOR_SETTINGS, option, setting_options
 from toolmask.core.errors import SetupError
 from toolmask.evaluation.bill import Biller
 from toolmask.evaluation.page import as_html
 from toolmask.evaluation.questions import questions
 from toolmask.evaluation.report import evaluate
 from toolmask.evaluation.tables import as_text
-from toolmask.policy.rules import Rules
+from toolmask.loading import load_selector
+from toolmask.settings import Settings
 
 DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 
@@ -41,8 +40,8 @@ DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 )
 @option("--seed", type=int, default=0, help="Chooses the sample.")
 @ask_options
-@policy_options
-@selector_options
+@setting_options("control", "pin", "max_tools", "max_context_tokens", "profiles")
+@setting_options(*SELECTOR_SETTINGS)
 def evaluate_command(
     sources: tuple[str, ...],
     tools: GivenTools,
@@ -59,7 +58,8 @@ def evaluate_command(
     """
     asks = is_asking(options)
     definitions = tools.definitions
-    selector = option_fields(SelectorOptions, options).selector()
+    settings = Settings.among(options)
+    selector = load_selector(settings)
     logs = read(sources, tools.files)
     judged = chosen = unmasked(logs)
     steps = questions(judged, definitions, sample, seed) if asks or sample else []
@@ -69,7 +69,7 @@ def evaluate_command(
         model = model or DEFAULT_MODEL
     answers = asked(selector, steps, model, options) if asks else None
     model = answers.model if answers else model or DEFAULT_MODEL
-    biller = Biller(selector, option_fields(Rules, options), model, options["profiles"].of(model))
+    biller = Biller(selector, settings.rules, model, settings.profiles.of(model))
     report = evaluate(selector, chosen, definitions, biller, progress)
     left_out = {
         "records that could not be used": logs.left_out,

@@ -1,27 +1,53 @@
 """What the commands share. Every option is also a TOOLMASK_* variable."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from inspect import signature
+from collections.abc import Callable
+from dataclasses import MISSING
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from toolmask.core.errors import missing_extra
+from toolmask.core.errors import ToolmaskError, needing
 from toolmask.core.shapes import parse_json
+from toolmask.settings import SETTINGS, variable
 
 if TYPE_CHECKING:
     from toolmask.operations.stack import Stack
 
-T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
+
+MODEL_SETTINGS = ("encoder", "encoder_dir", "recommender", "upstream", "upstream_key")
+SELECTOR_SETTINGS = ("artifact", *MODEL_SETTINGS)
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
-    variable = "TOOLMASK_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    name = flag.partition("/")[0].removeprefix("--").replace("-", "_")
     return click.option(
-        flag, *names, envvar=variable, show_envvar=True, show_default=True, **settings
+        flag, *names, envvar=variable(name), show_envvar=True, show_default=True, **settings
     )
+
+
+def setting_options(*names: str) -> Callable[[F], F]:
+    """The options for these fields of `Settings`."""
+    return lambda command: with_options(command, *map(setting_option, names))
+
+
+def setting_option(name: str, explanation: str = "") -> Callable[[F], F]:
+    setting, flag = SETTINGS[name], name.replace("_", "-")
+    about = setting.metadata
+
+    def parse(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else about["parse"](text)
+        except ToolmaskError:
+            raise
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    shown = {"help": explanation or about["help"]}
+    if not about["metavar"]:
+        return option(f"--{flag}/--no-{flag}", **shown)
+    default = None if setting.default in (None, MISSING) else str(setting.default)
+    return option(f"--{flag}", default=default, metavar=about["metavar"], callback=parse, **shown)
 
 
 def with_options(command: F, *options: Callable[[F], F]) -> F:
@@ -29,24 +55,6 @@ def with_options(command: F, *options: Callable[[F], F]) -> F:
     for decorate in reversed(options):
         command = decorate(command)
     return command
-
-
-def comma_separated(context: click.Context, parameter: click.Parameter, value: str) -> list[str]:
-    return (value or "").replace(",", " ").split()
-
-
-@contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Around the import of a module that needs this extra."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise missing_extra(extra, error) from error
-
-
-def option_fields(kind: type[T], options: dict[str, Any]) -> T:
-    """A dataclass filled from the options that have its fields' names."""
-    return kind(**{name: options[name] for name in signature(kind).parameters if name in options})
 
 
 def read_json(file: IO[bytes]) -> Any:

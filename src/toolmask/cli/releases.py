@@ -1,6 +1,7 @@
 """`toolmask publish`, `rollback` and `policy`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,18 @@ import click
 from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.evaluate import DEFAULT_MODEL
 from toolmask.cli.logs import progress, read, say, unmasked
-from toolmask.cli.options import find_stack, needing, option, stage_option
-from toolmask.cli.policy_options import profiles_option
-from toolmask.cli.selector_options import SelectorOptions
-from toolmask.core.errors import InputError, SetupError
+from toolmask.cli.options import find_stack, option, setting_options, stage_option
+from toolmask.core.errors import InputError, SetupError, needing
 from toolmask.core.release import Release
 from toolmask.evaluation.comparison import Measured, measure, objections
+from toolmask.loading import load_selector
 from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
+from toolmask.settings import Settings
 
 _SOON = "Running functions take that up within a minute."
 _KEPT_VERSIONS = 50
-_open = SelectorOptions(None, None, None, "bedrock", None).selector
+_open = partial(load_selector, Settings())
 
 
 class _Deployment:
@@ -48,7 +49,7 @@ class _Deployment:
 )
 @tools_option("For --check: the catalog, if the logs lack it.")
 @option("--model", default=DEFAULT_MODEL, help="For --check: the model whose cache is assumed.")
-@profiles_option
+@setting_options("profiles")
 @stage_option
 def publish(
     folder: Path, check: tuple[str, ...], tools: GivenTools, stage: str, **terms: Any
@@ -82,7 +83,12 @@ def _check(
 
     def measured(selector: Selector) -> Measured:
         found = measure(
-            selector, conversations, definitions, model, terms["profiles"].of(model), progress
+            selector,
+            conversations,
+            definitions,
+            model,
+            Settings.among(terms).profiles.of(model),
+            progress,
         )
         costs = ", ".join(f"{cost:.2f} {spacing}" for spacing, cost in found.costs.items())
         say(f"{selector.version}: recall {found.recall:.1%}; cost against all tools {costs}.")

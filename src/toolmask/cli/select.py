@@ -7,13 +7,14 @@ from typing import IO, Any
 import click
 
 from toolmask.cli.catalogs import GivenTools, tools_option
-from toolmask.cli.options import option, option_fields, read_json
-from toolmask.cli.selector_options import SelectorOptions, selector_options
+from toolmask.cli.options import SELECTOR_SETTINGS, option, read_json, setting_options
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.selection import Reason, Selection
 from toolmask.evaluation.tables import printable
-from toolmask.formats.messages import read_conversation
+from toolmask.loading import load_selector
+from toolmask.protocols.reading import read_conversation
+from toolmask.settings import Settings
 
 _WHY_ALL = {
     Reason.SMALL_CATALOG: "an untrained selector passes a small catalog whole",
@@ -28,7 +29,7 @@ _WHY_ALL = {
 @option("--messages", type=click.File("rb"), help="OpenAI or Converse messages, in place of TEXT.")
 @option("--top", type=click.IntRange(min=1), default=10, help="Rows of the table.")
 @option("--json", "as_json", is_flag=True, help="Print the shortlist and whole ranking as JSON.")
-@selector_options
+@setting_options(*SELECTOR_SETTINGS)
 def select(
     text: str | None,
     tools: GivenTools,
@@ -42,7 +43,7 @@ def select(
     Files are JSON; a FILENAME of - is standard input.
     """
     conversation, definitions = _conversation(text, messages), tools.definitions
-    selector = option_fields(SelectorOptions, options).selector()
+    selector = load_selector(Settings.among(options))
     selection = selector.select(conversation, definitions)
     if as_json:
         fields = ("tools", "ranking", "reason", "tokens_offered", "tokens_shown")

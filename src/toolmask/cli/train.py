@@ -8,14 +8,16 @@ import click
 
 from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, say
-from toolmask.cli.options import needing, option, option_fields
-from toolmask.cli.selector_options import SelectorOptions, model_options
-from toolmask.formats.tools import read_tools
+from toolmask.cli.options import MODEL_SETTINGS, option, setting_options
+from toolmask.core.errors import needing
+from toolmask.loading import load_recommender
 from toolmask.logs.reader import Logs
+from toolmask.protocols.tools import read_tools
 from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
 from toolmask.selection.methods.loading import METHODS
+from toolmask.settings import Settings
 
 
 @click.command()
@@ -35,7 +37,7 @@ from toolmask.selection.methods.loading import METHODS
     default=0.99,
     help="For fused: the share of steps in which the needed tool is to be shown.",
 )
-@model_options
+@setting_options(*MODEL_SETTINGS)
 def train(
     sources: tuple[str, ...],
     tools: GivenTools,
@@ -49,7 +51,7 @@ def train(
         from toolmask.training.train import train as fit
 
     existing_files(out)  # Refuses someone else's folder before the work, not after it.
-    chosen = option_fields(SelectorOptions, options)
+    chosen = Settings.among(options)
     files = locate_encoder(chosen.encoder or DEFAULT_ENCODER, chosen.encoder_dir)
     given = None if tools.definitions is None else read_tools(tools.definitions)
     logs = read(sources, tools.files) if sources else Logs()
@@ -63,7 +65,7 @@ def train(
     if masked := sum(logged.masked for logged in logs.conversations):
         say(f"Masked conversations, which are learned from but set no threshold: {masked:,}.")
 
-    writer = chosen.text_model()
+    writer = load_recommender(chosen)
     artifact = fit(logs.conversations, catalog, Encoder(files), method, recall, writer, progress)
     version = write_artifact(artifact, files, out)
     click.echo(f"Wrote {out}: {artifact.method}, {len(catalog):,} tools, version {version}.")

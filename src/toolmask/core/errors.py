@@ -1,6 +1,9 @@
 """The errors that toolmask raises. Each message is one line that names the cause."""
 
-from toolmask.core.json_data import Json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
 
 
 class ToolmaskError(Exception):
@@ -19,6 +22,36 @@ class SetupError(ToolmaskError):
     """Something that toolmask needs is missing or wrongly configured."""
 
 
+class Fault(Enum):
+    """What a model service's refusal means for the next call."""
+
+    FINAL = auto()
+    TRANSIENT = auto()
+    """Nothing was billed, and the same call may succeed in a moment."""
+    MALFORMED_CALL = auto()
+    """The model wrote a call that its own server could not read."""
+    TOO_LONG = auto()
+    STALE_THINKING = auto()
+    """The history holds reasoning that was signed for another prompt."""
+    CACHE_POINTS = auto()
+    USAGE_OPTION = auto()
+    STREAMED_TOOLS = auto()
+    BETAS = auto()
+    NO_ROUTE = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Verbatim:
+    """A service's own answer, for a client of the same protocol."""
+
+    protocol: str
+    status: int
+    content: bytes
+    media_type: str = "application/json"
+    frame_name: str | None = None
+    """Set if it came within a stream."""
+
+
 class RequestError(ToolmaskError):
     """A request failed with an HTTP status, at the gateway or at the model service."""
 
@@ -27,36 +60,26 @@ class RequestError(ToolmaskError):
         status: int,
         message: str,
         *,
-        aws_code: str | None = None,
-        openai_error: Json | None = None,
-        retry_after: str | None = None,
+        fault: Fault = Fault.FINAL,
+        code: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        verbatim: Verbatim | None = None,
+        may_be_billed: bool = False,
     ) -> None:
         super().__init__(message)
-        self.status = status
-        # Clients branch on the service's own codes, so these survive the trip.
-        self.aws_code = aws_code
-        self.openai_error = openai_error
-        self.retry_after = retry_after
+        self.status, self.fault, self.verbatim = status, fault, verbatim
+        self.code = code  # Clients branch on the service's own codes, so these survive the trip.
+        self.headers, self.may_be_billed = dict(headers or {}), may_be_billed
 
 
-class TransientError(RequestError):
-    """The model service billed nothing, and the same call may succeed in a moment."""
-
-
-class MalformedCallError(TransientError):
-    """The model wrote a call that its own server could not read."""
-
-
-class PromptTooLongError(RequestError):
-    """The prompt does not fit the model's context window."""
-
-
-class StaleThinkingError(RequestError):
-    """The history holds reasoning that was signed for another prompt."""
-
-
-class CacheRefusedError(RequestError):
-    """The model service refused the request, and a cache point may be why."""
+@contextmanager
+def reading_reply(verbatim: Verbatim | None = None) -> Iterator[None]:
+    """Within this, data of the wrong shape is the model service's fault, not the client's."""
+    try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        message = "the model service's reply is not in its API's format"
+        raise RequestError(502, message, verbatim=verbatim) from error
 
 
 def missing_extra(extra: str, error: ModuleNotFoundError) -> SetupError:
@@ -64,3 +87,12 @@ def missing_extra(extra: str, error: ModuleNotFoundError) -> SetupError:
         f"this needs the '{extra}' extra ({error.name} is not installed). "
         f'In a toolmask checkout, run: pip install ".[{extra}]" (or: uv sync --extra {extra})'
     )
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the import of a module that needs this extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise missing_extra(extra, error) from error

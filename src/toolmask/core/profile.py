@@ -32,6 +32,10 @@ class ModelProfile:
     results_alone: bool = False
     media_in_results: bool = False
 
+    @property
+    def is_claude(self) -> bool:
+        return self.binds_thinking is not None
+
     def billed(self, tokens: int, cached: int = 0) -> float:
         """A prompt's cost in plain input tokens, if all but its cached start is written."""
         if tokens < self.cache_minimum:

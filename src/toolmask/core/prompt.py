@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
-    system: int
-    system_id: int
+    system: int = 0
+    system_id: int = 0
     """Equal for equal instructions."""
-    history: int
-    history_before: int
+    history: int = 0
+    history_before: int = 0
     """How much of the history the conversation's previous request held."""
 
     @property

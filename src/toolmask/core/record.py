@@ -20,6 +20,7 @@ class Record:
     status: int = 200
     key_name: str | None = None
     model: str | None = None
+    no_profile: bool | None = None
     policy: str | None = None
     reason: str | None = None
     method: str | None = None
@@ -47,6 +48,7 @@ class Record:
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
     cost_usd: float | None = None
+    cost_estimated: bool | None = None
     estimated_saving_usd: float | None = None
     recommender_input_tokens: int | None = None
     recommender_output_tokens: int | None = None
@@ -57,7 +59,9 @@ class Record:
     capture_error: str | None = None
     artifact_fault: bool | None = None
 
-    # Not logged: for an evaluation, and for the trace.
+    # Not logged: for the answer's headers, for an evaluation, and for the trace.
+    passed_headers: dict[str, str] = field(default_factory=dict, repr=False)
+    dropped_fields: tuple[str, ...] = field(default=(), repr=False)
     first_list: tuple[str, ...] = field(default=(), repr=False)
     trace_header: str = field(default="", repr=False)
     started_at: float = field(default_factory=time.time, repr=False)

@@ -29,6 +29,9 @@ class Reason(StrEnum):
     ALL_CHEAPER = "all tools cheaper"
     ENCODING = "encoding"
     SEVERAL_CHOICES = "several choices"
+    UNREADABLE_REQUEST = "unreadable request"
+    OWN_SEARCH = "own tool search"
+    NOT_REPEATABLE = "not repeatable"
     # The gateway's reasons for another list.
     KEPT_LIST = "kept list"
     SIGNED_THINKING = "signed thinking"

@@ -72,6 +72,37 @@ def objects(values: object, where: str) -> Iterator[tuple[Json, str]]:
         yield expect(plain(value), dict, place), place
 
 
+def typed(fields: Json, name: str, kind: type[T], where: str = "") -> T:
+    """A field that must be there."""
+    return expect(fields.get(name), kind, f"{where}.{name}" if where else name)
+
+
+def given(fields: Json, name: str, kind: type[T], where: str = "") -> T:
+    """A field that reads as empty if it is null or absent."""
+    return optional(fields.get(name), kind, f"{where}.{name}" if where else name)
+
+
+def number(fields: Json, name: str) -> Any:
+    if (value := fields.get(name)) is not None and type(value) not in (int, float):
+        raise InputError(f"{name} must be a number")
+    return value
+
+
+def strings(values: object, where: str) -> tuple[str, ...]:
+    """Of an optional array, or of one string."""
+    listed = [values] if isinstance(values, str) else optional(values, list, where)
+    return tuple(expect(value, str, f"each of {where}") for value in listed)
+
+
+def json_object(text: str) -> Json | None:
+    """A call's arguments, or None if they are no object. A call with none may be blank."""
+    try:
+        value = parse_json(text.strip() or "{}", "arguments")
+    except InputError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
 def quoted(value: object) -> str:
     """A caller's value, fit for a one-line message."""
     return repr(value[:80] if isinstance(value, str) else value)[:80]

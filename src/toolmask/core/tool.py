@@ -17,6 +17,8 @@ class Tool:
     """Where the definition stands in the caller's list."""
     tokens: int
     """An estimate of what the definition adds to a prompt."""
+    takes_text: bool = False
+    """In place of JSON arguments."""
 
 
 class ToolSet:
@@ -42,3 +44,6 @@ class ToolSet:
 
     def size(self, names: Iterable[str]) -> int:
         return sum(self.by_name[name].tokens for name in names)
+
+
+NO_TOOLS = ToolSet((), "")

@@ -4,34 +4,35 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from toolmask.core.errors import InputError, MalformedCallError, RequestError, SetupError
+from toolmask.core.errors import Fault, InputError, RequestError, SetupError, reading_reply
 from toolmask.core.json_data import Json, compact_json
-from toolmask.core.model import ModelCall, Upstream
 from toolmask.core.progress import Progress
 from toolmask.core.record import Record
-from toolmask.core.replies import understood
+from toolmask.core.waits import Waits
 from toolmask.evaluation.answers import Answered, Answers
 from toolmask.evaluation.arms import Arm, Withholding
 from toolmask.evaluation.model_report import ModelReport, Trial, model_report
 from toolmask.evaluation.power import Meter, metering
 from toolmask.evaluation.questions import Question
-from toolmask.formats import openai
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.live import Live
+from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
-from toolmask.gateway.selecting import Selecting
+from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
-from toolmask.models.profiles import ModelProfiles
+from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.rules import Encoding
+from toolmask.protocols.bridge import ModelCall
+from toolmask.protocols.chat.view import CHAT
+from toolmask.protocols.logged import asking_fields
+from toolmask.settings import Settings
 from toolmask.stores.memory import MemoryStore
-from toolmask.upstreams.connect import connect
+from toolmask.upstreams.services import connect
+from toolmask.upstreams.upstream import Upstream
 
-# The log says that a call is due, so the question is only which.
-_FIELDS = {"tool_choice": "required", "max_tokens": 1024}
 _COLD = {"cache_prompt": False}
 _FAULTS_OF_THE_STEP = (400, 413, 422, 424)
 _SELECT_SECONDS = 600
@@ -39,16 +40,13 @@ _SELECT_SECONDS = 600
 
 @dataclass(frozen=True, slots=True)
 class Asking:
-    upstream: str
-    upstream_key: str | None = field(repr=False)
+    settings: Settings
     model: str | None
     """If None, the only one that the server has."""
     request: Json
     """Laid over each request."""
     cold: int
-    profiles: ModelProfiles
     demonstrations: Demonstrations
-    recommender: str | None
 
 
 def ask(
@@ -59,7 +57,7 @@ def ask(
     progress: Progress,
 ) -> ModelReport:
     """One arm at a time, and in the logs' order, so that the server's cache works as in life."""
-    upstream = connect(asking.upstream, asking.upstream_key)
+    upstream = connect(asking.settings.upstream, asking.settings.upstream_key)
     count = min(asking.cold, len(questions))
     spread = [questions[(2 * i + 1) * len(questions) // (2 * count)] for i in range(count)]
     with asyncio.Runner() as loop, metering() as meter:
@@ -69,7 +67,7 @@ def ask(
             warm = [loop.run(asker.answer(q, {})) for q in progress(questions, arm.name)]
             trials.append(Trial(arm, warm, [loop.run(asker.answer(q, _COLD)) for q in spread]))
         is_local = any(arm.rules.edge for arm in arms)
-        cuts_at = loop.run(upstream.cuts_at(ModelCall("openai", model, {}))) if is_local else None
+        cuts_at = loop.run(upstream.cuts_at(model, {})) if is_local else None
     return model_report(model, questions, trials, meter.fault, cuts_at)
 
 
@@ -91,26 +89,29 @@ class _Asker:
         meter: Meter,
     ) -> None:
         self._arm, self._answers, self._meter = arm, answers, meter
-        greedy = {} if asking.upstream == "bedrock" else {"temperature": 0}  # Claude refuses it.
-        self._fields = {"model": model} | _FIELDS | greedy | asking.request
+        settings, waits = asking.settings, Waits()
+        self._model, self._fields = (
+            model,
+            asking_fields(model, settings.upstream != "bedrock") | asking.request,
+        )
         self._selector = Withholding(arm.selector)
-        live = Live(lambda _: self._selector, None)
-        self._gateway = Gateway(
-            live=live,
-            selecting=Selecting(live, _SELECT_SECONDS),
-            upstream=upstream,
-            sessions=Sessions(MemoryStore(1, time.time)),
+        live = LiveRelease(lambda _: self._selector, None, waits)
+        planner = Planner(
             rules=arm.rules,
+            live=live,
+            selector=TimedSelector(live, _SELECT_SECONDS, waits),
+            sessions=Sessions(MemoryStore(1, time.time), waits),
+            models=Models(Settings(profiles=settings.profiles), upstream),
+            upstream=upstream,
             demonstrations=asking.demonstrations,
             routing=None,
-            models=Models((), {}, asking.profiles),
-            capture=None,
             clock=time.time,
         )
+        self._gateway = Gateway(planner)
         quotes = arm.rules.encoding is Encoding.DEMONSTRATIONS
         quoted = asking.demonstrations.by_tool if quotes else None
-        chooser = [arm.selector.version, asking.recommender, arm.rules, arm.withholds, quoted]
-        self._setting = _hash([asking.upstream, None if arm.is_all_tools else chooser])
+        chooser = [arm.selector.version, settings.recommender, arm.rules, arm.withholds, quoted]
+        self._setting = _hash([settings.upstream, None if arm.is_all_tools else chooser])
 
     async def answer(self, question: Question, fields: Json) -> Answered:
         body = question.body() | self._fields | fields
@@ -123,11 +124,11 @@ class _Asker:
     async def _asked(self, question: Question, body: Json) -> Answered:
         self._selector.withheld = question.right if self._arm.withholds else ()
         record, delivery, failure = Record("eval"), WholeDelivery(), None
-        call, started = ModelCall("openai", body["model"], body), time.monotonic()
+        call, started = ModelCall(CHAT, self._model, body), time.monotonic()
         try:
             await self._gateway.answer(call, "", delivery, record)
-            with understood():
-                names = [made.name for made in openai.reply_calls(delivery.reply)][:1]
+            with reading_reply():
+                names = [made.name for made in CHAT.decode_reply(delivery.reply).calls][:1]
         except (InputError, RequestError) as error:
             if not _is_fault_of_the_step(error):
                 raise
@@ -149,8 +150,9 @@ class _Asker:
 
 def _is_fault_of_the_step(error: InputError | RequestError) -> bool:
     """Any other would spoil every step from here on."""
-    is_ours = isinstance(error, InputError | MalformedCallError)
-    return is_ours or getattr(error, "status", None) in _FAULTS_OF_THE_STEP
+    if isinstance(error, InputError):
+        return True
+    return error.fault is Fault.MALFORMED_CALL or error.status in _FAULTS_OF_THE_STEP
 
 
 def _hash(parts: object) -> str:

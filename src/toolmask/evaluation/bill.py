@@ -12,11 +12,12 @@ from toolmask.core.profile import ModelProfile
 from toolmask.core.prompt import Prompt
 from toolmask.core.store import Step
 from toolmask.core.tool import Names
-from toolmask.formats.tool_sets import ToolSets
 from toolmask.policy.account import Account
-from toolmask.policy.masks import first_mask, wider_mask
+from toolmask.policy.actions import Again, Answered, State, next_action
+from toolmask.policy.policies import policy_for
 from toolmask.policy.rules import Policy, Rules
 from toolmask.policy.situation import FOUND_TOOLS, Situation
+from toolmask.protocols.tool_sets import ToolSets
 from toolmask.selector import Selector
 
 UNCACHED, CACHED = "all tools, no cache", "all tools, cached"
@@ -49,8 +50,8 @@ class Bill:
 class _Run:
     """One policy on one timetable."""
 
-    def __init__(self, rules: Rules, terms: ModelProfile, pause: int) -> None:
-        self._rules, self._terms, self._pause = rules, terms, pause
+    def __init__(self, rules: Rules, profile: ModelProfile, pause: int) -> None:
+        self._policy, self._profile, self._pause = policy_for(rules), profile, pause
         self._accounts: dict[str, Account] = defaultdict(Account)
         self._previous: Step | None = None
         self._now = self.tokens = self.calls = self.hits = 0
@@ -59,30 +60,45 @@ class _Run:
     def next_conversation(self) -> None:
         self._now, self._previous = self._now + self._pause, None
 
-    def call(self, step: Situation, called: Names) -> None:
+    def call(self, situation: Situation, called: Names) -> None:
+        """As if the model asked for each tool that it lacked, and the first search found it."""
         self._now += SECONDS_PER_CALL
-        step = replace(step, now=self._now, previous=self._previous)
-        account = self._accounts[step.tools.digest]
-        mask = first_mask(self._rules, step, account, self._terms)
-        self._charge(mask.names, step, account)
-        missed = [name for name in called if name not in mask.names]
-        if missed:  # As if the model asked for it, and the first search found it.
-            hidden = [name for name, _ in step.selection.ranking if name not in mask.names]
-            found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]
-            mask = wider_mask(self._rules, step, mask.names, found)
-            self._charge(mask.names, step, account)
-        account.charge_rival(step, self._terms)
-        self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
-        self._previous = Step(0, "", called, mask.names, "", self._now, step.model, mask.reason)
+        situation = replace(
+            situation, profile=self._profile, now=self._now, previous=self._previous
+        )
+        account = self._accounts[situation.tools.digest]
+        state = State(situation, self._policy.first(situation, account))
+        self.calls += len(called)
+        self.hits += sum(name in state.mask.names for name in called)
+        while True:
+            self._charge(state, account)
+            action = next_action(self._policy, state, _answered(state, called))
+            if not isinstance(action, Again):
+                break
+            state = action.state
+        account.charge_baseline(situation)
+        self._previous = Step(
+            0, "", called, state.mask.names, "", self._now, situation.model, state.mask.reason
+        )
 
-    def _charge(self, names: Names, step: Situation, account: Account) -> None:
+    def _charge(self, state: State, account: Account) -> None:
+        situation, names = state.situation, state.mask.names
         tokens, price = (
-            step.size(names) + step.prompt.tokens,
-            account.charge(names, step, self._terms),
+            situation.size(names) + situation.prompt.tokens,
+            account.charge(names, situation),
         )
         self.tokens += tokens
-        self.billed += price * self._terms.surcharge(tokens)
-        self.dollars += self._terms.dollars(price, tokens) or 0
+        self.billed += price * self._profile.surcharge(tokens)
+        self.dollars += self._profile.dollars(price, tokens) or 0
+
+
+def _answered(state: State, called: Names) -> Answered:
+    shown = set(state.mask.names)
+    if not state.may_repeat or not (missed := [name for name in called if name not in shown]):
+        return Answered()
+    hidden = [name for name, _ in state.situation.selection.ranking if name not in shown]
+    found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]
+    return Answered(tuple(missed), tuple(found))
 
 
 class Biller:
@@ -101,8 +117,8 @@ class Biller:
         }
         self._runs = {
             spacing: {
-                row: _Run(replace(rules, policy=policy), terms, pause)
-                for row, (policy, terms) in rows.items()
+                row: _Run(replace(rules, policy=policy, edge=False), priced, pause)
+                for row, (policy, priced) in rows.items()
             }
             for spacing, pause in PAUSES.items()
         }
@@ -130,10 +146,12 @@ class Biller:
                 so_far = Conversation(messages[:position])
                 selection = self._selector.select(so_far, definitions, always=pinned)
                 prompt, before = Prompt(system, system_id, history, before), history
-                step = Situation(tools, selection, prompt, self._model, 0, pinned, draw=draw)
+                situation = Situation(
+                    tools, selection, prompt, self._model, self._profile, 0, pinned, draw=draw
+                )
                 self._model_calls += 1
                 for run in runs:
-                    run.call(step, tools.known(message.calls))
+                    run.call(situation, tools.known(message.calls))
             history += message.tokens
 
     def bill(self) -> Bill:

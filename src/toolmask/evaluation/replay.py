@@ -11,8 +11,8 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.logged import Logged
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason
-from toolmask.formats.tool_sets import ToolSets
 from toolmask.policy.rules import Rules
+from toolmask.protocols.tool_sets import ToolSets
 from toolmask.selector import Selector
 
 CURVE_THRESHOLDS = np.append(np.geomspace(0.5, 1e-6, 40), 0)

@@ -1,24 +1,25 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.model import ModelCall, ToolCall, Upstream
-from toolmask.formats.messages import message_text
-from toolmask.formats.wire import WIRE_FORMATS
+from toolmask.core.messages import Call, Stop
 from toolmask.gateway.finder import Guard
+from toolmask.protocols.renaming import qualified
+from toolmask.upstreams.upstream import Answering
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    calls: list[ToolCall]
-    usage: Json
+    calls: Sequence[Call] = ()
+    stop: Stop = "end"
+    usage: Json = field(default_factory=dict)
+    """In the client's protocol."""
     is_final: bool = False
     """Whether the client already has one of its calls, so that no other answer can replace it."""
-    is_malformed: bool = False
-    """Whether the model's call could not even be read."""
 
 
 class Delivery(Protocol):
@@ -30,10 +31,12 @@ class Delivery(Protocol):
     def text(self) -> str:
         """What the client has of the model's text, or will have once the latest attempt stands."""
 
-    async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
-        """Forgets whatever the client does not have of the attempt before."""
+    def begin(self, guard: Guard) -> None:
+        """Before each model call. Forgets whatever the client does not have of the last one."""
 
-    async def finish(self, usage: Json, left_out: Sequence[ToolCall]) -> None:
+    async def receive(self, answering: Answering) -> Answer: ...
+
+    async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
         """The latest attempt stands, with the usage of all."""
 
 
@@ -42,21 +45,25 @@ class WholeDelivery:
 
     def __init__(self) -> None:
         self.reply: Json = {}
+        self.content: bytes | None = None
+        """The reply as the service sent it, if that is what the client gets."""
         self.text = ""
 
-    async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
+    def begin(self, guard: Guard) -> None:
         self.text = ""
-        self.reply = await upstream.complete(call)
+
+    async def receive(self, answering: Answering) -> Answer:
+        self._protocol = protocol = answering.bridge.call.protocol
+        self.reply, self.content = await answering.whole()
+        usage = protocol.usage_of(self.reply)
         try:
-            wire = WIRE_FORMATS[call.wire]
-            calls = wire.reply_calls(self.reply)
-            self.text = message_text(wire.reply_message(self.reply))
-        except (AttributeError, LookupError, TypeError, ValueError):
-            calls = []  # The reply is paid for, and the client may well understand it.
-        usage = self.reply.get("usage")
-        is_malformed = self.reply.get("stopReason") == "malformed_tool_use"
-        return Answer(calls, usage if isinstance(usage, dict) else {}, is_malformed=is_malformed)
+            said = protocol.decode_reply(self.reply)
+        except (AttributeError, LookupError, RequestError, TypeError, ValueError):
+            return Answer(usage=usage)  # The reply is paid for, and the client may understand it.
+        self.text = said.text
+        calls = [replace(call, name=qualified(call.namespace, call.name)) for call in said.calls]
+        return Answer(calls, said.stop, usage)
 
-    async def finish(self, usage: Json, left_out: Sequence[ToolCall]) -> None:
-        if usage:
-            self.reply["usage"] = usage
+    async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
+        if usage != self._protocol.usage_of(self.reply):
+            self.reply, self.content = self._protocol.with_usage(self.reply, usage), None

@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from toolmask.core.json_data import Json
-from toolmask.core.model import ToolCall
-from toolmask.core.tool import ToolSet
+from toolmask.core.messages import Call
+from toolmask.core.tool import NO_TOOLS, Tool, ToolSet
+from toolmask.gateway.arguments import fits
 
 FINDER = "find_tools"
 DESCRIPTION = (
@@ -38,13 +38,15 @@ def finder_name(tools: ToolSet) -> str:
 class Guard:
     """Which calls must not reach the client unchecked."""
 
-    tools: ToolSet
-    finder: str | None
+    tools: ToolSet = NO_TOOLS
+    finder: str | None = None
     """Its name, if it is in the list."""
-    checked: Collection[str]
+    checked: Collection[str] = ()
     """Hidden tools, and strict ones that the model service does not enforce."""
     checks_all: bool = False
     """Whether a malformed call would be tried again."""
+    holds_text: bool = False
+    """Whether the text must be one JSON value, which a second attempt could not continue."""
 
     @property
     def is_active(self) -> bool:
@@ -54,19 +56,19 @@ class Guard:
         is_listed = not name or name == self.finder or name in self.checked
         return self.checks_all or (self.is_active and is_listed)
 
-    def refuses(self, call: ToolCall) -> bool:
+    def refuses(self, call: Call) -> bool:
         if call.name in self.checked:
-            return not _fits(call.arguments, self.tools.by_name[call.name].schema)
+            return not _fits(call, self.tools.by_name[call.name])
         return call.name == self.finder
 
-    def is_malformed(self, calls: Sequence[ToolCall], text: str) -> bool:
+    def is_malformed(self, calls: Sequence[Call], text: str) -> bool:
         """No tool's name, arguments that do not fit, or a call that was written as text."""
         tools = self.tools.by_name
         if not calls:
             return any(name in tools for name in _CALL_IN_TEXT.findall(text))
-        return not all(c.name in tools and _fits(c.arguments, tools[c.name].schema) for c in calls)
+        return not all(c.name in tools and _fits(c, tools[c.name]) for c in calls)
 
-    def needs(self, calls: Sequence[ToolCall]) -> list[str]:
+    def needs(self, calls: Sequence[Call]) -> list[str]:
         return [_need(call.arguments) for call in calls if call.name == self.finder]
 
 
@@ -77,15 +79,5 @@ def _need(arguments: str) -> str:
         return arguments
 
 
-def _fits(arguments: str, schema: Json) -> bool:
-    # Slow to import, and seldom needed.
-    from jsonschema.validators import Draft202012Validator, validator_for
-    from referencing import Registry
-
-    try:
-        values = json.loads(arguments.strip() or "{}")
-        # With a registry of its own, it never fetches a reference that a schema names.
-        validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-        return isinstance(values, dict) and validator.is_valid(values)
-    except Exception:  # A schema that cannot be applied vouches for nothing.
-        return False
+def _fits(call: Call, tool: Tool) -> bool:
+    return tool.takes_text or fits(call.arguments, tool.schema)

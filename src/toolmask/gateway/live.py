@@ -3,31 +3,35 @@
 Lambda freezes between requests, so a request starts each look at the release.
 """
 
-import asyncio
 import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from toolmask.core.errors import ToolmaskError
 from toolmask.core.release import Release
+from toolmask.core.threads import in_thread
+from toolmask.core.waits import Waits
 from toolmask.selector import Selector
 
 _log = logging.getLogger("toolmask")
-_START_SECONDS, _CHECK_SECONDS, _WAIT_SECONDS = 5, 30, 1.0
 _EARLIER_VERSIONS = 3
 
 
-class Live:
+class LiveRelease:
     def __init__(
-        self, load: Callable[[str | None], Selector], read_release: Callable[[], Release] | None
+        self,
+        load: Callable[[str | None], Selector],
+        read_release: Callable[[], Release] | None,
+        waits: Waits,
     ) -> None:
         """`load` takes a published version, or None for the deployed selector.
 
         With no release to read, that one is loaded now, and a failure is the caller's.
         """
-        self._load, self._read_release = load, read_release
+        self._load, self._read_release, self._waits = load, read_release, waits
         self.selector: Selector | None = None
         self.release = Release()
         self.fault: str | None = None
@@ -36,7 +40,7 @@ class Live:
         if read_release is None:
             self._take_up(None)
         else:
-            self._start_update().join(_START_SECONDS)
+            self._start_update().join(waits.first_release)
 
     @property
     def version(self) -> str | None:
@@ -46,8 +50,8 @@ class Live:
         """Waits a moment, so that the first request after a pause already gets what is live."""
         if self._read_release is None or self._updating.is_alive():
             return
-        if time.time() - self._checked_at >= _CHECK_SECONDS:
-            await asyncio.to_thread(self._start_update().join, _WAIT_SECONDS)
+        if time.time() - self._checked_at >= self._waits.release_check:
+            await in_thread(partial(self._start_update().join, self._waits.release))
 
     def _start_update(self) -> threading.Thread:
         # The wall clock, which goes on while the process is frozen.

@@ -1,50 +1,86 @@
 """Which models may be named, and what each name stands for."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
+
+from cachetools import LRUCache, TTLCache
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.model import Upstream
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import quoted
-from toolmask.formats.openai import model_entry
-from toolmask.models.profiles import ModelProfiles
+from toolmask.models.names import ModelName
+from toolmask.settings import Settings
+from toolmask.upstreams.upstream import Upstream
 
 ANY_MODEL = "*"
+_PATTERN = set("*?[")
+_log = logging.getLogger("toolmask")
+_REMEMBERED, _LOOK_UP_AGAIN_SECONDS = 1024, 600
 
 
-@dataclass(frozen=True, slots=True)
 class Models:
-    allowed: Sequence[str]
-    """Patterns; any model, if empty."""
-    aliases: Mapping[str, str]
-    profiles: ModelProfiles
+    def __init__(self, settings: Settings, upstream: Upstream) -> None:
+        self.allowed, self._aliases = settings.models, settings.aliases
+        self._profiles, self._upstream = settings.profiles, upstream
+        self._named_by = LRUCache[str, str](_REMEMBERED)
+        self._unresolved: TTLCache[str, bool] = TTLCache(_REMEMBERED, _LOOK_UP_AGAIN_SECONDS)
+        self._reported: set[str] = set()
 
     def allows(self, model: str) -> bool:
         matches = (fnmatchcase(name, pattern) for name in _names(model) for pattern in self.allowed)
         return not self.allowed or any(matches)
 
-    def check(self, model: str) -> None:
-        if not self.allows(model):
+    def admitted(self, named: str) -> str:
+        """The model's id here. A client may name Claude as another service does."""
+        model = named if self.alias(named) else self._upstream.model_id(named)
+        if model != named and not self.allows(model):
+            name = ModelName.of(named).name
+            exact = (each for each in self.allowed if not _PATTERN & set(each))
+            model = next((each for each in exact if ModelName.of(each).name == name), model)
+            model = self._upstream.model_id(model)
+        if not (self.allows(model) or self.allows(named)):
             allowed = ", ".join(self.allowed)
-            raise RequestError(403, f"the model {quoted(model)} is not allowed here; use {allowed}")
+            raise RequestError(403, f"the model {quoted(named)} is not allowed here; use {allowed}")
+        return model
 
     def alias(self, model: str) -> str | None:
         names = (*_names(model), ANY_MODEL)
-        return next((self.aliases[name] for name in names if name in self.aliases), None)
+        return next((self._aliases[name] for name in names if name in self._aliases), None)
 
-    def profile(self, model: str) -> ModelProfile:
-        alias = self.alias(model)
+    async def profile(self, model: str) -> ModelProfile:
+        sent = self.alias(model) or model
         # An application inference profile is the same model, under an ARN that does not say so.
-        return self.profiles.of(alias if alias and not alias.startswith("arn:") else model)
+        profile = self._profiles.of(model if sent.startswith("arn:") else sent, sent)
+        if not profile.is_known and (named := await self._resolved(sent)):
+            return self._profiles.of(named, sent)
+        return profile
 
-    async def entries(self, upstream: Upstream, credentials: Mapping[str, str]) -> list[Json]:
-        named = [model for model in self.allowed if not set(model) & set("*?[")]
+    async def _resolved(self, model: str) -> str | None:
+        if model not in self._named_by and model not in self._unresolved:
+            if named := await self._upstream.named_by(model):
+                self._named_by[model] = named
+            else:
+                self._unresolved[model] = True
+        return self._named_by.get(model)
+
+    def report_unknown(self, model: str) -> None:
+        if model not in self._reported and len(self._reported) < _REMEMBERED:
+            self._reported.add(model)
+            advice = "allow bedrock:GetInferenceProfile, or " * model.startswith("arn:")
+            _log.warning(
+                "the model %r has no profile, so it is treated cautiously and may get no cache "
+                "points and no cost; %sgive it one with --profiles",
+                model[:200],
+                advice,
+            )
+
+    async def entries(self, credentials: Mapping[str, str]) -> list[Json]:
+        named = [model for model in self.allowed if not _PATTERN & set(model)]
         is_open = len(named) < len(self.allowed) or not named
-        known = await upstream.models(credentials) if is_open else []
-        ours = map(model_entry, (*named, *(name for name in self.aliases if name != ANY_MODEL)))
+        known = await self._upstream.models(credentials) if is_open else []
+        ours = ({"id": name} for name in (*named, *self._aliases) if name != ANY_MODEL)
         entries = {entry["id"]: entry for entry in (*ours, *known)}
         return [entry for model, entry in entries.items() if self.allows(model)]
 

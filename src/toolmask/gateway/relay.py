@@ -1,47 +1,92 @@
 """Passes a stream on as it arrives, holding back what a second attempt would have to replace.
 
 Text goes out at once. While the list is masked, reasoning, calls and all that follows them wait
-for the attempt to stand, or until an answer has waited HOLD_SECONDS behind them.
+for the attempt to stand, or until an answer has waited a moment behind them.
 """
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field
 
-from toolmask.core.errors import RequestError
+from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json
-from toolmask.core.model import ModelCall, ToolCall, Upstream
-from toolmask.core.replies import understood
-from toolmask.formats.streams.pieces import Piece, StreamFormat
-from toolmask.gateway.continuation import Continuation
+from toolmask.core.messages import Call, Stop
+from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer
 from toolmask.gateway.finder import Guard
+from toolmask.protocols.base import Piece
+from toolmask.protocols.bridge import Bridge, ModelCall
+from toolmask.transports.framing import Framing
+from toolmask.upstreams.upstream import Answering
 
-HOLD_SECONDS = 1.0
-PING_SECONDS = 10.0
+
+class _Continuation:
+    """Joins the text of a repeated call to the text that a client already has."""
+
+    def __init__(self, said: list[str]) -> None:
+        """`said` is what each earlier attempt wrote, of those whose text was sent."""
+        self._said = said
+        self._parts: list[str] = []
+        self._has_parted = not said
+
+    def next(self) -> "_Continuation":
+        text = "".join(self._parts)
+        return _Continuation([*self._said, text] if text and self._has_parted else self._said)
+
+    def unsaid(self, fragment: str) -> str:
+        """What to send for this fragment: nothing, while it only repeats an earlier attempt."""
+        self._parts.append(fragment)
+        if self._has_parted:
+            return fragment
+        text = "".join(self._parts)
+        if any(said.startswith(text.rstrip()) for said in self._said):
+            return ""
+        self._has_parted = True
+        repeated = max((said for said in self._said if text.startswith(said)), key=len, default="")
+        return text.removeprefix(repeated) if repeated else f"\n\n{text.lstrip()}"
 
 
 @dataclass(slots=True)
 class _Attempt:
-    text: Continuation
+    guard: Guard
+    text: _Continuation
     follows_text: bool = False
     is_live: bool = False
     is_blocked: bool = False
-    """A call has begun that needs checking, so nothing more may go out."""
+    """Something has begun that needs checking, so nothing more may go out."""
     has_spoken: bool = False
     has_called: bool = False
     held: list[Piece] = field(default_factory=list)
     ending: list[Piece] = field(default_factory=list)
-    calls: dict[Hashable, ToolCall] = field(default_factory=dict)
+    calls: dict[Hashable, list[Piece]] = field(default_factory=dict)
+    stop: Stop | None = None
+    usage: Json = field(default_factory=dict)
     timer: asyncio.TimerHandle | None = None
+
+    def call(self, block: Hashable) -> Call:
+        pieces = self.calls[block]
+        name = next((piece.name for piece in reversed(pieces) if piece.name), "")
+        return Call(pieces[0].call_id, name, "".join(piece.text for piece in pieces))
 
 
 class Relay:
-    def __init__(self, stream: StreamFormat, write: Callable[[bytes], Awaitable[None]]) -> None:
-        self._stream, self._write = stream, write
-        self._attempt, self._attempts = _Attempt(Continuation([])), 0
+    def __init__(
+        self,
+        call: ModelCall,
+        framing: Framing,
+        write: Callable[[bytes], Awaitable[None]],
+        waits: Waits,
+    ) -> None:
+        self._protocol, self._framing, self._write, self._waits = (
+            call.protocol,
+            framing,
+            write,
+            waits,
+        )
+        self._splicer = call.protocol.splicer(call.body)
+        self._attempt = _Attempt(Guard(), _Continuation([]))
         self._opening: list[Piece] = []
         self._is_open = False
         self._sent_text: list[str] = []
@@ -59,53 +104,103 @@ class Relay:
         held = (piece.text for piece in self._attempt.held if piece.kind == "text")
         return "".join([*self._sent_text, *held])
 
-    async def attempt(self, upstream: Upstream, call: ModelCall, guard: Guard) -> Answer:
-        self._attempts += 1
-        self._opening.clear()
-        attempt = _Attempt(self._attempt.text.next(), self._is_open, not guard.is_active)
-        self._attempt = attempt
+    @asynccontextmanager
+    async def keeping_alive(self) -> AsyncIterator[None]:
+        pinging = asyncio.create_task(self._ping_when_silent())
         try:
-            async with aclosing(upstream.stream(call)) as events:
-                async for event in events:
-                    with understood():
-                        for piece in self._stream.pieces(event, self._attempts):
-                            self._take(piece, guard)
+            yield
+        finally:
+            async with self._writing:
+                pinging.cancel()
+
+    async def _ping_when_silent(self) -> None:
+        ping = self._protocol.ping
+        while True:
+            await asyncio.sleep(self._written_at + self._waits.keep_alive - time.monotonic())
+            if time.monotonic() - self._written_at >= self._waits.keep_alive:
+                self._outbox.append(self._framing.write(ping) if ping else self._framing.ping)
+                await self._flush()
+
+    def begin(self, guard: Guard) -> None:
+        self._splicer.begin(guard.is_active)
+        self._opening.clear()
+        self._attempt = _Attempt(
+            guard, self._attempt.text.next(), self._is_open, not guard.is_active
+        )
+        self._attempt.is_blocked = guard.is_active and guard.holds_text
+
+    async def receive(self, answering: Answering) -> Answer:
+        attempt = self._attempt
+        self._bridge: Bridge = answering.bridge
+        self._holds_calls = answering.bridge.keeps_answers
+        try:
+            async with aclosing(answering.frames()) as frames:
+                async for frame in frames:
+                    with reading_reply():
+                        for piece in self._splicer.pieces(frame):
+                            self._take(piece)
                     await self._flush()
+        except RequestError as error:
+            if error.verbatim and attempt.has_spoken and not attempt.guard.is_active:
+                await self.finish(attempt.usage, ())  # The service's own error follows its end.
+            raise
         finally:
             if attempt.timer:
                 attempt.timer.cancel()
             if self._late_flush:
                 await self._late_flush
-        if not any(piece.kind == "stop" for piece in attempt.ending):
-            raise RequestError(502, "the model service's stream ended before its answer did")
-        usage = next((piece.usage for piece in reversed(attempt.ending) if piece.usage), {})
-        return Answer(list(attempt.calls.values()), usage, attempt.has_called)
+        if attempt.stop is None:
+            message = "the model service's stream ended before its answer did"
+            raise RequestError(502, message, may_be_billed=True)
+        calls = [*map(attempt.call, attempt.calls)]
+        return Answer(calls, attempt.stop, attempt.usage, attempt.has_called)
 
-    async def finish(self, usage: Json, left_out: Sequence[ToolCall]) -> None:
+    async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
         attempt = self._attempt
-        dropped = {block for block, call in attempt.calls.items() if call in left_out}
+        dropped = {block for block in attempt.calls if left_out and attempt.call(block) in left_out}
+        for piece in (piece for piece in attempt.held if piece.block in dropped):
+            self._splicer.leave_out(piece)
         attempt.held = [piece for piece in attempt.held if piece.block not in dropped]
-        attempt.held += [
-            self._stream.with_usage(p, usage) if p.usage else p for p in attempt.ending
-        ]
-        with understood():
+        is_summed = usage != attempt.usage
+        for piece in attempt.ending:
+            if not (
+                self._bridge.hides_usage
+                and piece.frame
+                and self._protocol.is_only_usage(piece.frame)
+            ):
+                attempt.held.append(
+                    self._splicer.with_usage(piece, usage) if piece.usage and is_summed else piece
+                )
+        with reading_reply():
             self._release()
         await self._flush()
 
-    def _take(self, piece: Piece, guard: Guard) -> None:
+    def _take(self, piece: Piece) -> None:
         attempt = self._attempt
+        attempt.stop = attempt.stop or piece.stop
+        attempt.usage = attempt.usage | piece.usage if piece.usage else attempt.usage
         if piece.kind == "call":
-            known = attempt.calls.get(piece.block, ToolCall("", ""))
-            call = ToolCall(piece.name or known.name, known.arguments + piece.text)
-            attempt.calls[piece.block] = call
-            attempt.is_blocked |= guard.suspects(call.name)
-        if piece.kind == "opening":
+            is_new = piece.block not in attempt.calls
+            attempt.calls.setdefault(piece.block, []).append(piece)
+            attempt.is_blocked |= bool(is_new or piece.name) and attempt.guard.suspects(piece.name)
+            attempt.is_blocked |= self._holds_calls and attempt.guard.is_active
+        if piece.kind == "ending" or (
+            attempt.ending and piece.kind in ("opening", "other", "ping")
+        ):
+            attempt.ending.append(piece)
+        elif piece.kind == "ping" and self._is_open:
+            self._outbox += map(self._framing.write, self._splicer.frames(piece))
+        elif piece.kind == "ping" or (
+            piece.kind == "opening" and not (attempt.has_spoken or attempt.held)
+        ):
             # It waits for the first content, so that an early error can still have its status.
             self._opening += [] if self._is_open else [piece]
-        elif piece.kind in ("stop", "usage"):
-            attempt.ending.append(piece)
-        elif piece.kind == "reasoning" and attempt.follows_text:
-            return  # Reasoning must open a message, and this one is under way.
+        elif (
+            piece.kind == "reasoning"
+            and attempt.follows_text
+            and self._bridge.reasoning_comes_first
+        ):
+            return
         elif attempt.is_blocked or attempt.held:
             self._hold(piece)
         elif attempt.is_live or piece.kind not in ("reasoning", "call"):
@@ -117,7 +212,7 @@ class Relay:
         attempt = self._attempt
         attempt.held.append(piece)
         if piece.kind in ("text", "call") and attempt.timer is None:
-            attempt.timer = asyncio.get_running_loop().call_later(HOLD_SECONDS, self._go_live)
+            attempt.timer = asyncio.get_running_loop().call_later(self._waits.hold, self._go_live)
 
     def _go_live(self) -> None:
         if not self._attempt.is_blocked:
@@ -133,18 +228,17 @@ class Relay:
     def _send(self, piece: Piece) -> None:
         attempt = self._attempt
         if piece.kind == "text":
-            if not (text := attempt.text.unsaid(piece.text)):
-                return
-            piece = self._stream.with_text(piece, text)
-            self._sent_text.append(text)
-        self._outbox += map(self._stream.encode, [*self._opening, piece])
+            self._sent_text.append(text := attempt.text.unsaid(piece.text))
+            piece = piece if text == piece.text else self._splicer.with_text(piece, text)
+        for each in (*self._opening, piece):
+            self._outbox += map(self._framing.write, self._splicer.frames(each))
         self._opening.clear()
         self._is_open = attempt.has_spoken = True
         attempt.has_called |= piece.kind == "call"
 
     async def _flush(self) -> None:
         async with self._writing:
-            data, self._outbox = b"".join(self._outbox), []
-            if data or time.monotonic() - self._written_at > PING_SECONDS:
+            if self._outbox:
+                data, self._outbox = b"".join(self._outbox), []
                 self._written_at = time.monotonic()
-                await self._write(data or self._stream.ping)
+                await self._write(data)

@@ -1,54 +1,94 @@
 """A client's request, read once for all that the gateway does with it."""
 
-from dataclasses import dataclass, replace
+import logging
+from dataclasses import dataclass, field
 from typing import Any
 
-from toolmask.core.conversation import Conversation
+from toolmask.core.conversation import Conversation, Message
+from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json
-from toolmask.core.model import ModelCall
-from toolmask.core.profile import ModelProfile
 from toolmask.core.prompt import Prompt
-from toolmask.core.tool import ToolSet
-from toolmask.formats.cache_points import caches_for_an_hour
-from toolmask.formats.prompts import Transcript
-from toolmask.formats.tool_sets import ToolSets
-from toolmask.formats.tools import tool_list
-from toolmask.formats.wire import WIRE_FORMATS, WireFormat
+from toolmask.core.selection import Reason
+from toolmask.core.tool import NO_TOOLS, Names, ToolSet
 from toolmask.gateway import finder
 from toolmask.gateway.sessions import StepKeys, digest
 from toolmask.policy.situation import Mask
+from toolmask.protocols.bridge import ModelCall
+from toolmask.protocols.caching import caches_for_an_hour
+from toolmask.protocols.tool_sets import ToolSets
+from toolmask.protocols.tools import tool_list
+from toolmask.protocols.transcript import Transcript
 
-_HOUR_SECONDS, _HOUR_WRITE = 3600, 2.0
+_log = logging.getLogger("toolmask")
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     call: ModelCall
-    wire: WireFormat
-    conversation: Conversation
-    definitions: list[Any]
-    tools: ToolSet
-    transcript: Transcript
-    prompt: Prompt
-    keys: StepKeys
-    turn: str
+    caller_key: str = field(repr=False)
+    left_alone: Reason | None = None
+    """Why it goes to the model with all its tools. It then counts as having none."""
+    conversation: Conversation = field(default_factory=lambda: Conversation((Message("user"),)))
+    definitions: list[Any] = field(default_factory=list)
+    tools: ToolSet = NO_TOOLS
+    chosen: Names = ()
+    transcript: Transcript = field(default_factory=Transcript)
+    prompt: Prompt = field(default_factory=Prompt)
+    keys: StepKeys = field(default_factory=StepKeys)
+    turn: str = ""
+    forces_call: bool = False
+    wants_json: bool = False
+    has_signed_thinking: bool = False
+    has_several_choices: bool = False
+    caches_for_an_hour: bool = False
+    offered: int = 0
 
     @classmethod
     def read(cls, call: ModelCall, caller_key: str, tool_sets: ToolSets) -> "Request":
-        wire = WIRE_FORMATS[call.wire]
-        definitions = tool_list(wire.tools(call.body))
-        tools, conversation = tool_sets.read(definitions), wire.conversation(call.body)
-        transcript = Transcript.of(call.body)
-        keys = StepKeys.of(caller_key, call.model, tools.digest, transcript)
-        turn = digest(caller_key, conversation.request)
-        prompt = transcript.prompt()
-        return cls(call, wire, conversation, definitions, tools, transcript, prompt, keys, turn)
+        """We are never stricter than the service: what we cannot read is for it to judge."""
+        try:
+            return cls.readable(call, caller_key, tool_sets)
+        except LimitError:
+            raise
+        except Exception as error:
+            if not isinstance(error, InputError):
+                _log.error("reading a request failed with %s", type(error).__name__)
+            return cls(call, caller_key, Reason.UNREADABLE_REQUEST)
+
+    @classmethod
+    def readable(cls, call: ModelCall, caller_key: str, tool_sets: ToolSets) -> "Request":
+        protocol, body = call.protocol, call.body
+        definitions = tool_list(protocol.tools(body))
+        tools, conversation = tool_sets.read(definitions), protocol.conversation(body)
+        chosen = tuple(protocol.chosen_tools(body))
+        if protocol.is_restricted(body):
+            barred = {tool.position for name, tool in tools.by_name.items() if name not in chosen}
+            definitions = [entry for place, entry in enumerate(definitions) if place not in barred]
+            tools = tool_sets.read(definitions)
+        transcript, left_alone = protocol.transcript(body), protocol.reason_to_leave(body)
+        return cls(
+            call=call,
+            caller_key=caller_key,
+            left_alone=left_alone,
+            conversation=conversation,
+            definitions=definitions,
+            tools=NO_TOOLS if left_alone else tools,
+            chosen=chosen,
+            transcript=transcript,
+            prompt=transcript.prompt(),
+            keys=StepKeys.of(caller_key, call.model, tools.digest, transcript),
+            turn=digest(caller_key, conversation.request),
+            forces_call=protocol.forces_call(body),
+            wants_json=protocol.wants_json(body),
+            has_signed_thinking=protocol.has_signed_thinking(body),
+            has_several_choices=protocol.has_several_choices(body),
+            caches_for_an_hour=caches_for_an_hour(body),
+            offered=len(tools.names),
+        )
 
     def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
         """Tools outside the request's `allowed_tools` are never among the definitions."""
-        if not self.tools.names:
-            return self.call.body
-        tools = self.tools.by_name
+        tools, protocol = self.tools.by_name, self.call.protocol
         places = {tool.position for tool in tools.values()}
         entries = [[] if i in places else [entry] for i, entry in enumerate(self.definitions)]
         # The shown tools take each other's places, in the mask's order.
@@ -56,12 +96,9 @@ class Request:
         for place, position in zip(sorted(shown), shown, strict=True):
             entries[place] = [self.definitions[position]]
         if finder_name:  # After the last tool, and so before a cache point that closes the list.
-            own = self.wire.definition(finder_name, finder.description(mask.index), finder.SCHEMA)
+            own = protocol.definition(finder_name, finder.description(mask.index), finder.SCHEMA)
             entries[max(places)].append(own)
-        return self.wire.with_tools(self.call.body, [entry for kept in entries for entry in kept])
-
-    def terms(self, profile: ModelProfile) -> ModelProfile:
-        """The profile, on the terms of the client's own cache points."""
-        if self.call.wire == "converse" and caches_for_an_hour(self.call.body):
-            return replace(profile, cache_seconds=_HOUR_SECONDS, cache_write=_HOUR_WRITE)
-        return profile
+        listed = [entry for kept in entries for entry in kept]
+        if listed == self.definitions and not self.chosen:
+            return self.call.body
+        return protocol.with_tools(self.call.body, listed)

@@ -1,8 +1,8 @@
 """POST /v1/select: a shortlist for a client that calls the model itself."""
 
-import asyncio
 import time
 from dataclasses import replace
+from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
@@ -11,38 +11,44 @@ from toolmask.core.record import Record
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import expect, optional
 from toolmask.core.store import Step
-from toolmask.formats.messages import read_conversation
-from toolmask.formats.tools import tool_list
+from toolmask.core.threads import in_thread
+from toolmask.core.tool import ToolSet
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.sessions import digest
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.tools import tool_list
 
 
 async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) -> Json:
-    sent, definitions = _conversation(body), tool_list(body.get("tools"))
-    tools = await asyncio.to_thread(gateway.tool_sets.read, definitions)
-    session_id = body.get("session_id")
+    planner, session_id = gateway.planner, body.get("session_id")
     if session_id is not None and not expect(session_id, str, "session_id"):
         raise InputError("session_id is empty")
-    key, turn = (
-        digest(caller_key, "session", session_id),
-        digest(caller_key, session_id, sent.request),
-    )
-    history = await gateway.sessions.steps(key, record) if session_id else []
+
+    def read() -> tuple[Conversation, list[Any], ToolSet, str, str]:
+        sent, definitions = _conversation(body), tool_list(body.get("tools"))
+        key, turn = (
+            digest(caller_key, "session", session_id),
+            digest(caller_key, session_id, sent.request),
+        )
+        return sent, definitions, gateway.tool_sets.read(definitions), key, turn
+
+    sent, definitions, tools, key, turn = await in_thread(read)
+    history = await planner.sessions.steps(key, record) if session_id else []
     whole = _with_history(sent, history or [], turn) if session_id else sent
 
-    await gateway.live.refresh()
-    pinned = gateway.rules.pinned(tools)
-    selection = await gateway.selecting.recorded(whole, definitions, tools, pinned, record)
+    await planner.live.refresh()
+    pinned = planner.rules.pinned(tools)
+    selection = await planner.selector.recorded(whole, definitions, tools, pinned, record)
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
     record.shown, record.reason = len(selection.names), selection.reason
-    selector = gateway.live.selector
+    selector = planner.live.selector
     if session_id:
         # By the clock, so that two requests at once both keep their calls.
         position, version = time.time_ns() // 1000, selector.version if selector else ""
         step = Step(position, turn, tools.known(sent.calls), tuple(selection.names), version)
-        await gateway.sessions.add(key, step, record)
+        await planner.sessions.add(key, step, record)
     answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
     return answer | {"note": selector.note} if selector and selector.note else answer
 

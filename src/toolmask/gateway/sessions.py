@@ -13,15 +13,15 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 from toolmask.core.record import Record
 from toolmask.core.store import RECENT_STEPS, SessionStore, Step
-from toolmask.formats.prompts import Transcript
-from toolmask.gateway.threads import Threads
+from toolmask.core.threads import Threads
+from toolmask.core.waits import Waits
+from toolmask.protocols.transcript import Transcript
 
 T = TypeVar("T")
 
 _log = logging.getLogger("toolmask")
-_WAIT_SECONDS = 1.0
 _THREADS = 64
-_TIMEOUTS_BEFORE_PAUSE, _PAUSE_SECONDS = 3, 10
+_TIMEOUTS_BEFORE_PAUSE = 3
 _VARIANTS = 4
 
 
@@ -32,8 +32,8 @@ def digest(caller_key: str, *parts: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class StepKeys:
-    own: str
-    previous: str | None
+    own: str = ""
+    previous: str | None = None
 
     @classmethod
     def of(cls, caller_key: str, model: str, tools: str, transcript: Transcript) -> "StepKeys":
@@ -53,8 +53,8 @@ class Recalled:
 
 
 class Sessions:
-    def __init__(self, store: SessionStore) -> None:
-        self._store = store
+    def __init__(self, store: SessionStore, waits: Waits) -> None:
+        self._store, self._waits = store, waits
         self._threads = Threads(_THREADS, "store")
         self._timeouts, self._paused_until = 0, 0.0
         self._writes_fail = False
@@ -88,13 +88,13 @@ class Sessions:
             return None
         started = time.monotonic()
         try:
-            result = await self._threads.run(work, _WAIT_SECONDS)
+            result = await self._threads.run(work, self._waits.store)
         except Exception as error:
             record.store_error = type(error).__name__
             _log.error("the session store failed: %s", str(error) or record.store_error)
-            self._timeouts += time.monotonic() - started > _WAIT_SECONDS / 2
+            self._timeouts += time.monotonic() - started > self._waits.store / 2
             if self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
-                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+                self._paused_until = time.monotonic() + self._waits.store_pause
             return None
         self._timeouts = 0
         return result

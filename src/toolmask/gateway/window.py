@@ -5,12 +5,12 @@ from weakref import WeakKeyDictionary
 
 from cachetools import cached
 
-from toolmask.core.errors import PromptTooLongError
+from toolmask.core.errors import Fault, RequestError
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import ToolSet
-from toolmask.formats.openai import definition
 from toolmask.gateway.request import Request
 from toolmask.policy.situation import Window
+from toolmask.protocols.chat.view import CHAT
 
 DEFAULT_WINDOW = 8192
 _TEMPLATE_TOKENS = 150
@@ -33,10 +33,7 @@ def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
             f"Input is too long for requested model: about {needed:,} tokens, in a context window "
             f"of {size:,}. Shorten the conversation, or raise {setting}"
         )
-        error = {"message": message, "type": "invalid_request_error", "param": "messages"}
-        raise PromptTooLongError(
-            400, message, openai_error=error | {"code": "context_length_exceeded"}
-        )
+        raise RequestError(400, message, fault=Fault.TOO_LONG)
     return Window(size - used - _TEMPLATE_TOKENS - int(size * _ANSWER_SHARE), sizes)
 
 
@@ -44,6 +41,6 @@ def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
 def _sizes(tools: ToolSet) -> dict[str, int]:
     """With spaces, as chat templates print them."""
     return {
-        name: small_model_tokens(json.dumps(definition(name, tool.description, tool.schema)))
+        name: small_model_tokens(json.dumps(CHAT.definition(name, tool.description, tool.schema)))
         for name, tool in tools.by_name.items()
     }

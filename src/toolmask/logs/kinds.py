@@ -10,8 +10,7 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.core.logged import CAPTURE_FORMAT
 from toolmask.core.shapes import expect, objects, optional, parse_json, quoted
 from toolmask.core.tokens import tokens
-from toolmask.formats import converse, openai
-from toolmask.formats.messages import read_conversation
+from toolmask.protocols.logged import is_request, read_exchange
 
 SideFile = Callable[[str], str]
 
@@ -26,7 +25,9 @@ class Parsed:
 
 
 def parse_record(record: Any, side_file: SideFile) -> Parsed:
-    record = {"messages": record} if isinstance(record, list) else expect(record, dict, "a record")
+    if isinstance(record, list):
+        return _exchange(record, None)
+    record = expect(record, dict, "a record")
     if record.get("schemaType") == "ModelInvocationLog":
         return _exchange(
             _body(record, "input", side_file), _body(record, "output", side_file) or {}
@@ -38,7 +39,7 @@ def parse_record(record: Any, side_file: SideFile) -> Parsed:
         return replace(step, masked=bool(record.get("masked")))
     if "task_nodes" in record or "tool_nodes" in record:
         return _plan(record)
-    request = record if "messages" in record else record.get("request")
+    request = record if is_request(record) else record.get("request")
     return _exchange(request, record.get("response"))
 
 
@@ -50,23 +51,7 @@ def _body(record: Json, side: str, side_file: SideFile) -> Any:
 
 
 def _exchange(request: Any, response: Any) -> Parsed:
-    if not isinstance(request, dict) or "messages" not in request:
-        raise InputError("no 'messages': not a conversation, an invocation log or a TaskBench plan")
-    messages = [*expect(request["messages"], list, "messages"), *_reply(response)]
-    tools = converse.tools(request) or optional(request.get("tools"), list, "tools")
-    conversation = read_conversation(messages, request.get("system"), sized=True)
-    return Parsed(conversation, tools, response is not None)
-
-
-def _reply(response: Any) -> list[Json]:
-    """Nothing for a failed call, or for the raw chunks of a stream."""
-    if not isinstance(response, dict):
-        return []
-    if "choices" in response:
-        return [openai.reply_message(response)]
-    if "output" in response:
-        return [converse.reply_message(response)]
-    return [response] if "role" in response else []
+    return Parsed(*read_exchange(request, response), is_one_call=response is not None)
 
 
 def _plan(record: Json) -> Parsed:

@@ -13,10 +13,10 @@ from toolmask.core.logged import Logged, prefix_identities
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.shapes import check_depth
 from toolmask.core.tool import Tool
-from toolmask.formats.tools import read_tools, tool_list
 from toolmask.logs.files import LogFiles
 from toolmask.logs.kinds import Parsed, parse_record
 from toolmask.logs.records import split_records
+from toolmask.protocols.tools import read_tools, tool_list
 
 
 @dataclass

@@ -32,3 +32,8 @@ class ModelName:
                 minor = "" if found["minor"] in (None, "0") else f"-{found['minor']}"
                 return cls(f"claude-{found['family']}-{found['major']}{minor}", market)
         return cls(_ENDING.sub("", rest, count=1), market)
+
+
+def foundation_id(model_id: str) -> str:
+    """Of the model behind one of Bedrock's inference profiles."""
+    return model_id[found.end() :] if (found := _REGION.match(model_id)) else model_id

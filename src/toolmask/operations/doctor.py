@@ -1,8 +1,9 @@
 """The checks of a deployment that a client can make, each with what to do if it fails."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 from urllib.parse import quote
@@ -11,12 +12,20 @@ import httpx2
 from botocore.eventstream import EventStreamBuffer, ParserError
 
 from toolmask.core.json_data import Json
-from toolmask.formats import converse, openai
+from toolmask.core.messages import Definition, Frame, Request, Result, Text, Turn
+from toolmask.core.profile import ModelProfile
+from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.chat.view import CHAT
+from toolmask.protocols.converse.replies import ConverseReader
+from toolmask.protocols.converse.view import CONVERSE
+from toolmask.protocols.model_lists import listed_models
 
 LONG_STREAM_SECONDS = 32
 """Past the 29 after which API Gateway gives up on a whole response."""
 _ALL_AT_ONCE_SECONDS = 0.2
 _COUNT = "Count from 1 to 5000, one number to a line. Do not stop early or skip any."
+_COUNTING = Request((Turn("user", (Text(_COUNT),)),), max_tokens=16_000)
+_NO_PROFILE = "Give its prices and quirks with --profiles; until then it is treated cautiously."
 _ASK = "Work out which city is the capital of Norway, then get its weather with the tool."
 _SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 _TOOLS = [("get_weather", "Gets a city's weather."), ("get_hotels", "Lists a city's hotels.")]
@@ -75,7 +84,7 @@ class Doctor:
             yield "Long stream, as AWS events", _finding(partial(self._event_stream, model))
 
     def _reach(self) -> Finding:
-        self._models = [entry["id"] for entry in self._json("/v1/models")["data"]]
+        self._models = [entry["id"] for entry in listed_models(self._json("/v1/models"))]
         return Finding("ok", f"the key is accepted; models listed: {len(self._models)}")
 
     def _artifact(self) -> Finding:
@@ -88,7 +97,7 @@ class Doctor:
         )
 
     def _encoder(self) -> Finding:
-        tools = [openai.definition(*tool, _SCHEMA) for tool in _TOOLS]
+        tools = [CHAT.definition(*tool, _SCHEMA) for tool in _TOOLS]
         answer = self._json("/v1/select", {"messages": "Will it rain in Oslo?", "tools": tools})
         if answer["reason"] == "no artifact":
             return Finding("not shown", "there is no artifact to run")
@@ -98,23 +107,23 @@ class Doctor:
 
     def _tool_loop(self, model: str) -> Finding:
         """The second step has another tool list, as after a miss."""
-        path, tools = _path(model, "converse"), [converse.definition(*t, _SCHEMA) for t in _TOOLS]
-        messages: list[Json] = [{"role": "user", "content": [{"text": _ASK}]}]
-        body = {"messages": messages, "inferenceConfig": {"maxTokens": 2000}}
-        said = converse.reply_message(self._json(path, body | {"toolConfig": {"tools": tools[:1]}}))
-        uses = [block["toolUse"] for block in said["content"] if "toolUse" in block]
-        if not uses:
-            return Finding("not shown", "it answers, but called no tool")
-        results = [{"toolUseId": use["toolUseId"], "content": [{"text": "Rain"}]} for use in uses]
-        messages += [said, {"role": "user", "content": [{"toolResult": r} for r in results]}]
-        self._json(path, body | {"toolConfig": {"tools": tools}})
-        thought = "with" if converse.has_signed_thinking(body) else "with no"
-        return Finding("ok", f"survives a change of tool list, {thought} signed thinking")
+        path, tools = _path(model, "converse"), tuple(Definition(*tool, _SCHEMA) for tool in _TOOLS)
+        asked = Request((Turn("user", (Text(_ASK),)),), tools=tools[:1], max_tokens=2000)
+        response = self._response(path, _body(CONVERSE, asked, model))
+        said = CONVERSE.decode_reply(response.json())
+        unknown = "x-toolmask-profile" in response.headers
+        note, advice = (f"; {model} has no profile", _NO_PROFILE) if unknown else ("", "")
+        if not said.calls:
+            return Finding("not shown", f"it answers, but called no tool{note}", advice)
+        results = tuple(Result(call.id, (Text("Rain"),)) for call in said.calls)
+        turns = (*asked.turns, Turn("assistant", said.parts), Turn("user", results))
+        self._json(path, body := _body(CONVERSE, replace(asked, turns=turns, tools=tools), model))
+        thought = "with" if CONVERSE.has_signed_thinking(body) else "with no"
+        return Finding(
+            "ok", f"survives a change of tool list, {thought} signed thinking{note}", advice
+        )
 
     def _sse(self, model: str) -> Finding:
-        messages = [{"role": "user", "content": _COUNT}]
-        body = {"model": model, "messages": messages, "max_tokens": 16_000, "stream": True}
-
         def texts(response: httpx2.Response) -> Iterator[None]:
             for event in httpx2.EventSource(response):
                 if event.data.startswith('{"error"'):
@@ -124,25 +133,25 @@ class Doctor:
                 yield
             raise _Failure("the stream was cut")
 
-        return self._stream("/v1/chat/completions", body, texts)
+        return self._stream("/v1/chat/completions", _body(CHAT, _COUNTING, model, True), texts)
 
     def _event_stream(self, model: str) -> Finding:
-        messages = [{"role": "user", "content": [{"text": _COUNT}]}]
-        body = {"messages": messages, "inferenceConfig": {"maxTokens": 16_000}}
-
         def events(response: httpx2.Response) -> Iterator[None]:
-            frames = EventStreamBuffer()
+            frames, reader = EventStreamBuffer(), ConverseReader()
             for data in response.iter_bytes():
                 frames.add_data(data)
                 for frame in frames:
                     if frame.headers[":message-type"] != "event":
                         raise _Failure(frame.payload.decode())
-                    if frame.headers[":event-type"] == "messageStop":
+                    [*reader.events(Frame(frame.headers[":event-type"], json.loads(frame.payload)))]
+                    if reader.stop:
                         return
                     yield
             raise _Failure("the stream was cut")
 
-        return self._stream(_path(model, "converse-stream"), body, events)
+        return self._stream(
+            _path(model, "converse-stream"), _body(CONVERSE, _COUNTING, model), events
+        )
 
     def _stream(
         self, path: str, body: Json, events: Callable[[httpx2.Response], Iterator[None]]
@@ -165,9 +174,16 @@ class Doctor:
         return Finding("FAILED", "the whole answer arrived at once", advice)
 
     def _json(self, path: str, body: Json | None = None) -> Json:
-        response = self._http.request("GET" if body is None else "POST", path, json=body)
-        _check(response)
-        return dict(response.json())
+        return dict(self._response(path, body).json())
+
+    def _response(self, path: str, body: Json | None) -> httpx2.Response:
+        _check(response := self._http.request("GET" if body is None else "POST", path, json=body))
+        return response
+
+
+def _body(protocol: Protocol, request: Request, model: str, streams: bool = False) -> Json:
+    to = Address(protocol, model, ModelProfile(), streams)
+    return protocol.addressed(protocol.encode_request(request, to.profile), {}, to)[0]
 
 
 def _path(model: str, operation: str) -> str:

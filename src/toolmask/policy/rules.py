@@ -44,10 +44,6 @@ class Rules:
     min_probability: float = 0.1
     """Of a tool on such a model's list. The DTDR paper's value."""
 
-    @property
-    def is_edge(self) -> bool:
-        return self.edge and self.policy is Policy.EVERY_STEP
-
     def pinned(self, tools: ToolSet) -> Names:
         return (
             tuple(n for n in tools.names if any(fnmatchcase(n, p) for p in self.pin))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from toolmask.core.profile import ModelProfile
 from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.store import Step
@@ -28,22 +29,28 @@ class Situation:
     selection: Selection
     prompt: Prompt
     model: str
+    profile: ModelProfile
     now: float
     required: Names = ()
     """Pinned, or named by the request's tool choice."""
     previous: Step | None = None
     """The conversation's last step, if it is known."""
-    twin: Step | None = None
+    duplicate: Step | None = None
     """This very request, answered a moment ago."""
     store_failed: bool = False
     bound_thinking: bool = False
     """Whether the history holds reasoning that a change of list would void."""
     draw: float = 1.0
     """Evenly random from 0 to 1, for the control share."""
+    has_several_choices: bool = False
     last_call: str | None = None
     last_call_failed: bool = False
     window: Window | None = None
     """Only for a small local model."""
+
+    @property
+    def wanted(self) -> Names:
+        return self.previous.wanted if self.previous else ()
 
     def size(self, names: Names) -> int:
         """Of the tool list as it is sent."""
@@ -53,6 +60,10 @@ class Situation:
 
     def best(self, count: int) -> list[str]:
         return [name for name, _ in self.selection.ranking[:count]]
+
+    def with_next_best(self, names: Names) -> Names:
+        count = len(names) + FOUND_TOOLS
+        return tuple(dict.fromkeys((*names, *self.best(count))))[:count]
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,17 +29,23 @@ class Access:
 
     def admit(self, headers: Mapping[str, str]) -> Caller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        key = token.strip() if scheme.lower() == "bearer" else ""
+        bearer = token.strip() if scheme.lower() == "bearer" else ""
+        given = [key for key in (bearer, headers.get("x-api-key", "").strip()) if key]
         if self._keys:
-            if not any(hmac.compare_digest(key.encode(), known) for known in self._keys):
-                raise RequestError(401, "missing or wrong key; send 'Authorization: Bearer KEY'")
-            return Caller(key, {})
+            for key in given:
+                if any(hmac.compare_digest(key.encode(), known) for known in self._keys):
+                    return Caller(key, {})
+            raise RequestError(401, "missing or wrong key; send 'Authorization: Bearer KEY'")
         # Any web page can make a browser post to loopback, and would spend the user's money.
         if "origin" in headers and not _LOOPBACK_ORIGIN.fullmatch(headers["origin"]):
             raise RequestError(403, "requests from web pages need a key; set TOOLMASK_KEYS")
-        # With no keys of our own, a bearer key is the client's key for its model service.
-        passed = {name: headers[name] for name in _ACCOUNT_HEADERS if key and name in headers}
-        return Caller(key, {name: value for name, value in passed.items() if value.isascii()})
+        # With no keys of our own, a key is the client's own for its model service.
+        names = ("x-api-key", *(_ACCOUNT_HEADERS if bearer else ()))
+        passed = {name: headers[name] for name in names if headers.get(name, "").strip()}
+        return Caller(
+            next(iter(given), ""),
+            {name: value for name, value in passed.items() if value.isascii()},
+        )
 
 
 def _is_loopback(host: str) -> bool:

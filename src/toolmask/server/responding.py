@@ -1,9 +1,12 @@
 """Answers one request, whole or streamed. The one place where errors become statuses."""
 
 import asyncio
+import json
 import logging
+import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect, Request
@@ -13,11 +16,14 @@ from starlette.types import Receive, Scope, Send
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.keys import key_name
+from toolmask.core.messages import Frame
 from toolmask.core.record import Record
 from toolmask.core.shapes import expect, parse_json
-from toolmask.formats.streams.pieces import StreamFormat
-from toolmask.formats.wire import WIRE_FORMATS
+from toolmask.core.threads import in_thread
+from toolmask.core.waits import Waits
+from toolmask.protocols.base import Protocol
 from toolmask.server.access import Access, Caller
+from toolmask.transports.framing import SSE, Framing
 
 MAX_BODY_BYTES = 32 * 2**20
 HUNG_UP = 499
@@ -25,117 +31,161 @@ HUNG_UP = 499
 _log = logging.getLogger("toolmask")
 
 
-class Call:
+class Incoming:
     """What a handler has of its request."""
 
-    def __init__(self, request: Request, record: Record, send: Send) -> None:
-        self.request, self.record, self._send = request, record, send
+    def __init__(self, request: Request, record: Record, framing: Framing, send: Send) -> None:
+        self.request, self.record, self.framing, self._send = request, record, framing, send
         self.caller = Caller("", {})
-        self.body: Json = {}
-        self.stream: StreamFormat | None = None
+        self.content = b""
         self.is_streaming = False
 
+    async def body(self) -> Json:
+        parsed = await in_thread(lambda: parse_json(self.content, "the request body"))
+        return expect(parsed, dict, "the request body")
+
+    async def start(self, status: int, media_type: str) -> None:
+        self.is_streaming = True
+        # Or nginx would collect the stream before passing it on.
+        own = {"content-type": media_type, "cache-control": "no-cache", "x-accel-buffering": "no"}
+        raw = [
+            (name.encode(), value.encode()) for name, value in (_headers(self.record) | own).items()
+        ]
+        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+
     async def write(self, data: bytes, is_last: bool = False) -> None:
-        """The status and headers go out with the first bytes, once `stream` is set."""
-        assert self.stream is not None
+        """The status and headers go out with the first bytes."""
         if not self.is_streaming:
-            self.is_streaming = True
-            own = {"content-type": self.stream.media_type, "cache-control": "no-cache"}
-            # Or nginx would collect the stream before passing it on.
-            headers = _headers(self.record) | own | {"x-accel-buffering": "no"}
-            raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-            await self._send({"type": "http.response.start", "status": 200, "headers": raw})
+            await self.start(200, self.framing.media_type)
         await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
 
-Handler = Callable[[Call], Awaitable[Json]]
+Handler = Callable[[Incoming], Awaitable[Response | None]]
+"""None once it has streamed its answer."""
 Emit = Callable[[Record], None]
 
 
+@dataclass(frozen=True, slots=True)
 class Endpoint:
-    """An ASGI app for one route. A handler that streams returns nothing of use."""
+    """An ASGI app for one route."""
 
-    def __init__(self, name: str, handler: Handler, access: Access, emit: Emit) -> None:
-        self._name, self._handler, self._access, self._emit = name, handler, access, emit
+    name: str
+    handler: Handler
+    protocol: Protocol
+    framing: Framing
+    access: Access | None
+    emit: Emit
+    waits: Waits
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        record = Record(self._name, trace_header=request.headers.get("x-amzn-trace-id", ""))
-        call, failure, reply = Call(request, record, send), None, {}
+        record = Record(self.name, trace_header=request.headers.get("x-amzn-trace-id", ""))
+        incoming, failure, response = Incoming(request, record, self.framing, send), None, None
         try:
-            call.caller = self._access.admit(request.headers)
-            record.key_name = key_name(call.caller.key) if call.caller.key else None
-            data = await _read_body(request)
-            reply = await _until_hang_up(self._handle(call, data), receive)
+            if self.access:
+                incoming.caller = self.access.admit(request.headers)
+                record.key_name = key_name(incoming.caller.key) if incoming.caller.key else None
+                incoming.content = await _read_body(request)
+            response = await self._handled(incoming)
         except Exception as error:
             failure = _request_error(error)
-            record.status = failure.status
+            record.status, record.passed_headers = failure.status, failure.headers
         try:
-            self._emit(record)  # Before the last byte, after which Lambda may freeze the process.
+            self.emit(record)  # Before the last byte, after which Lambda may freeze the process.
         except Exception as error:
             _log.error("the request's record was lost to %s", type(error).__name__)
-        if call.stream and call.is_streaming:
-            last = call.stream.encode_error(failure) if failure else call.stream.end
-            await call.write(last, is_last=True)
-            return
-        response = error_response(failure, request) if failure else json_response(reply)
-        response.headers.update(_headers(record))
-        await response(scope, receive, send)
+        if failure and not incoming.is_streaming:
+            response = self._error_response(failure)
+        if response:
+            response.headers.update(_headers(record))
+            await response(scope, receive, send)
+        else:
+            last = self._error_frame(failure) if failure else self.protocol.end
+            await incoming.write(self.framing.write(last) if last else b"", is_last=True)
 
-    async def _handle(self, call: Call, data: bytes) -> Json:
-        if call.request.method == "POST":
-            parsed = await asyncio.to_thread(parse_json, data, "the request body")
-            call.body = expect(parsed, dict, "the request body")
-        return await self._handler(call)
+    async def _handled(self, incoming: Incoming) -> Response | None:
+        """Once the body is read, the only message left to receive is that the client has gone."""
+        if self.access is None:
+            return await self.handler(incoming)
+        left = _lambda_seconds(incoming.request)
+        seconds = None if left is None else left - self.waits.deadline_margin
+        working = asyncio.ensure_future(self.handler(incoming))
+        hang_up = asyncio.ensure_future(incoming.request.receive())
+        try:
+            done, _ = await asyncio.wait(
+                [working, hang_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+        finally:
+            hang_up.cancel()
+            working.cancel()
+            await asyncio.wait([working])
+        if not working.cancelled():
+            return working.result()
+        if done:
+            raise ClientDisconnect
+        raise RequestError(
+            504, "the model had not finished when the gateway's Lambda ran out of time"
+        )
+
+    def _error_response(self, error: RequestError) -> Response:
+        headers, own = self.protocol.error_headers(error), error.verbatim
+        if own is None or own.protocol != self.protocol.name:
+            return json_response(self.protocol.error_body(error), error.status, headers)
+        status = own.status if own.frame_name is None else error.status
+        return Response(own.content, status, headers | {"content-type": own.media_type})
+
+    def _error_frame(self, error: RequestError) -> Frame:
+        own = error.verbatim
+        if own is None or own.protocol != self.protocol.name or own.frame_name is None:
+            return self.protocol.error_frame(error)
+        return Frame(own.frame_name, {}, own.content.decode(), is_exception=self.framing is not SSE)
 
 
 async def _read_body(request: Request) -> bytes:
     too_large = RequestError(413, f"the body is over the limit of {MAX_BODY_BYTES >> 20} MiB")
-    declared, body = request.headers.get("content-length", ""), bytearray()
+    declared, chunks, size = request.headers.get("content-length", ""), [], 0
     if declared.isdecimal() and int(declared) > MAX_BODY_BYTES:
         raise too_large
     async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > MAX_BODY_BYTES:
             raise too_large
-    return bytes(body)
+    return b"".join(chunks)
 
 
-async def _until_hang_up(work: Awaitable[Json], receive: Receive) -> Json:
-    """Once the body is read, the only message left to receive is that the client has gone."""
-    working, hang_up = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+def _lambda_seconds(request: Request) -> float | None:
+    """Until Lambda ends this invocation, as the plain handler or the web adapter tells it."""
+    if context := request.scope.get("aws.context"):
+        return float(context.get_remaining_time_in_millis()) / 1000
     try:
-        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        hang_up.cancel()
-        working.cancel()
-        await asyncio.wait([working])
-    if working.cancelled():
-        raise ClientDisconnect
-    return working.result()
+        return (
+            float(json.loads(request.headers["x-amzn-lambda-context"])["deadline"]) / 1000
+            - time.time()
+        )
+    except (LookupError, OverflowError, RecursionError, TypeError, ValueError):
+        return None
 
 
 def _headers(record: Record) -> dict[str, str]:
     if not record.reason:
-        return {}
-    model = {"x-toolmask-model": quote(record.model, ":/")} if record.model else {}
-    return model | {
-        "x-toolmask-shown": str(record.shown),
-        "x-toolmask-offered": str(record.offered),
-        "x-toolmask-reason": record.reason,
+        return record.passed_headers
+    ours = {
+        "model": quote(record.model or "", ":/"),
+        "shown": str(record.shown),
+        "offered": str(record.offered),
+        "reason": record.reason,
+        "dropped": ", ".join(record.dropped_fields),
+        "profile": "none" if record.no_profile else "",
+    }
+    return record.passed_headers | {
+        f"x-toolmask-{name}": text for name, text in ours.items() if text
     }
 
 
-def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+def json_response(
+    body: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
     return Response(compact_json(body), status, headers, "application/json")
-
-
-def error_response(error: RequestError, request: Request) -> Response:
-    wire = WIRE_FORMATS["converse" if request.scope["path"].startswith("/model/") else "openai"]
-    headers = wire.error_headers(error)
-    if error.retry_after:
-        headers["retry-after"] = error.retry_after
-    return json_response(wire.error_body(error), error.status, headers)
 
 
 def _request_error(error: Exception) -> RequestError:

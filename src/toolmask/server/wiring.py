@@ -1,38 +1,39 @@
-"""How a server is set up, and the gateway that follows from it."""
+"""Builds the app that the settings describe."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
 
-from toolmask.core.cache import SharedCache
 from toolmask.core.errors import SetupError
 from toolmask.core.record import Record
 from toolmask.core.release import Release
 from toolmask.core.store import SessionStore
+from toolmask.core.waits import Waits
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.live import Live
+from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
-from toolmask.gateway.selecting import Selecting
+from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
-from toolmask.models.profiles import ModelProfiles
-from toolmask.policy.hints import Demonstrations
+from toolmask.gateway.timed_selector import TimedSelector
+from toolmask.loading import load_demonstrations, load_selector
 from toolmask.policy.routing import Routing
-from toolmask.policy.rules import Rules
+from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
 from toolmask.server.access import Access
 from toolmask.server.app import create_app
 from toolmask.server.responding import Emit
+from toolmask.settings import Settings
 from toolmask.stores.captures import Captures
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 from toolmask.telemetry import plain
-from toolmask.upstreams.connect import connect
+from toolmask.upstreams.services import connect
 
 if TYPE_CHECKING:
     from toolmask.stores.valkey import ValkeyCache
@@ -42,47 +43,18 @@ _EDGE_SECONDS = 120.0  # Reading all tools would take a small model longer than 
 _S3_SECONDS = 5
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
-    """Options of `toolmask serve`, which has their defaults and help."""
-
-    host: str
-    trust_network: bool
-    upstream: str
-    models: Sequence[str]
-    aliases: Mapping[str, str]
-    profiles: ModelProfiles
-    demonstrations: Demonstrations
-    small_model: str | None
-    large_model: str | None
-    route_confidence: float
-    artifact: str | None
-    releases: str | None
-    capture: str | None
-    cloudwatch: str | None
-    recommender: str | None
-    select_seconds: float | None
-    table: str | None
-    session_ttl: int
-    cache: str | None = field(repr=False)
-    keys: Sequence[str] = field(repr=False)
-    upstream_key: str | None = field(repr=False)
-
-
 def build_app(
-    settings: Settings,
-    rules: Rules,
-    load_selector: Callable[[str | None, SharedCache | None], Selector],
-    clock: Callable[[], float] = time.time,
+    settings: Settings, clock: Callable[[], float] = time.time, waits: Waits | None = None
 ) -> Starlette:
-    """`load_selector` takes a published artifact's folder, or None for the one in the options.
-
-    It is called last, so that a wrong setting is refused at once.
-    """
-    models = Models(settings.models, settings.aliases, settings.profiles)
+    """The selector is loaded last, so that a wrong setting is refused at once."""
+    rules, waits = settings.rules, waits or Waits()
+    if rules.edge and rules.policy is Policy.CHEAPEST:
+        raise SetupError("--edge goes with the every-step or observe policy; leave out --policy")
+    demonstrations = load_demonstrations(settings, [rules.encoding])
+    upstream = connect(settings.upstream, settings.upstream_key)
+    models = Models(settings, upstream)
     access = Access(settings.keys, settings.host, settings.trust_network)
     routing, cache = _routing(settings, models), _cache(settings.cache)
-    upstream = connect(settings.upstream, settings.upstream_key)
     store: SessionStore = (
         DynamoDbStore(settings.table, settings.session_ttl, clock)
         if settings.table
@@ -91,39 +63,38 @@ def build_app(
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
     write = _telemetry(settings.cloudwatch)
-    live = _live(settings, lambda folder: load_selector(folder, cache))
+    live = _live(settings, partial(load_selector, settings, cache=cache), waits)
 
     def emit(record: Record) -> None:
         record.cache_error = cache.fault if cache else None
         write(record)
 
-    gateway = Gateway(
-        live=live,
-        selecting=Selecting(live, settings.select_seconds or seconds),
-        upstream=upstream,
-        sessions=Sessions(store),
+    planner = Planner(
         rules=rules,
-        demonstrations=settings.demonstrations,
-        routing=routing,
+        live=live,
+        selector=TimedSelector(live, settings.select_seconds or seconds, waits),
+        sessions=Sessions(store, waits),
         models=models,
-        capture=Capture(Captures(settings.capture)) if settings.capture else None,
+        upstream=upstream,
+        demonstrations=demonstrations,
+        routing=routing,
         clock=clock,
     )
-    return create_app(gateway, access, emit)
+    capture = Capture(Captures(settings.capture), waits) if settings.capture else None
+    return create_app(Gateway(planner, capture), access, emit, waits)
 
 
-def _live(settings: Settings, load_selector: Callable[[str | None], Selector]) -> Live:
+def _live(settings: Settings, load: Callable[[str | None], Selector], waits: Waits) -> LiveRelease:
     if not settings.releases:
         # An artifact in S3 may be out of reach for a while, which must not stop the server.
         is_remote = (settings.artifact or "").startswith("s3://")
-        return Live(load_selector, Release if is_remote else None)
-    s3 = S3(_S3_SECONDS, attempts=2)
-    releases = Releases(settings.releases, s3)
+        return LiveRelease(load, Release if is_remote else None, waits)
+    releases = Releases(settings.releases, S3(_S3_SECONDS, attempts=2))
 
-    def load(version: str | None) -> Selector:
-        return releases.load(version, load_selector) if version else load_selector(None)
+    def load_version(version: str | None) -> Selector:
+        return releases.load(version, load) if version else load(None)
 
-    return Live(load, releases.live)
+    return LiveRelease(load_version, releases.live, waits)
 
 
 def _cache(url: str | None) -> "ValkeyCache | None":

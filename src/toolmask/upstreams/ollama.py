@@ -2,45 +2,45 @@
 
 from collections.abc import Mapping
 
-import httpx2
-
-from toolmask.core.errors import RequestError, TransientError
-from toolmask.core.json_data import Json, compact_json
-from toolmask.core.replies import parse_reply, understood
-from toolmask.upstreams.http import Http, Outgoing
+from toolmask.core.errors import Fault, RequestError, reading_reply
+from toolmask.core.json_data import compact_json
+from toolmask.transports.http import Outgoing
+from toolmask.upstreams.upstream import Upstream
 
 
 class OllamaContext:
-    def __init__(self, http: Http, base_url: httpx2.URL) -> None:
-        root = base_url.path.rstrip("/").removesuffix("/v1")
-        self._http, self._api = http, base_url.copy_with(path=f"{root}/api/")
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream, self._route = upstream, upstream.routes[0]
         self._may_be_ollama = True
 
-    async def length(self, model: str, headers: Mapping[str, str]) -> int | None:
+    async def length(self, model: str, credentials: Mapping[str, str]) -> int | None:
         """None if the server is another kind, or cannot say; the call itself will tell why."""
         try:
-            if (length := await self._loaded(model, headers)) is None and self._may_be_ollama:
+            if (length := await self._loaded(model, credentials)) is None and self._may_be_ollama:
                 # With no prompt this only loads the model, as the call would have to.
-                body = compact_json({"model": model}).encode()
-                await self._http.fetch(Outgoing(self._api.join("generate"), headers, body))
-                length = await self._loaded(model, headers)
+                content = compact_json({"model": model}).encode()
+                load = Outgoing("/api/generate", content=content, credentials=credentials)
+                await self._upstream.fetch(self._route, load)
+                length = await self._loaded(model, credentials)
         except RequestError:
             return None
         return length
 
-    async def _loaded(self, model: str, headers: Mapping[str, str]) -> int | None:
+    async def _loaded(self, model: str, credentials: Mapping[str, str]) -> int | None:
         if not self._may_be_ollama:
             return None
         try:
-            reply = parse_reply(await self._http.fetch(Outgoing(self._api.join("ps"), headers)))
-            with understood():
-                lengths = {_name(entry): entry.get("context_length") for entry in reply["models"]}
+            request = Outgoing("/api/ps", credentials=credentials, method="GET")
+            reply = await self._upstream.fetch(self._route, request)
+            with reading_reply():
+                lengths = {_name(m["name"]): m.get("context_length") for m in reply["models"]}
         except RequestError as error:
-            self._may_be_ollama = isinstance(error, TransientError) or error.status == 401
+            is_passing = error.fault is Fault.TRANSIENT or error.may_be_billed
+            self._may_be_ollama = is_passing or error.status in (401, 403)
             raise
-        length = lengths.get(_name({"name": model}))
+        length = lengths.get(_name(model))
         return length if isinstance(length, int) else None
 
 
-def _name(entry: Json) -> str:
-    return str(entry["name"]).lower().removesuffix(":latest")
+def _name(model: str) -> str:
+    return model.lower().removesuffix(":latest")

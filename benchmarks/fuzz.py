@@ -1,0 +1,93 @@
+"""Runs atheris on the request parsers or on the schema code, with limits on time and memory.
+
+Arguments: `requests` or `schemas`, then libFuzzer's own, such as -max_total_time=600.
+"""
+
+import json
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import atheris
+
+with atheris.instrument_imports(include=["toolmask"]):
+    from toolmask.core.errors import InputError
+    from toolmask.core.json_data import Json
+    from toolmask.core.model import CacheDepth
+    from toolmask.core.selection import Reason
+    from toolmask.core.shapes import expect, parse_json
+    from toolmask.gateway.arguments import fits
+    from toolmask.gateway.request import Request
+    from toolmask.models.profiles import ModelProfiles
+    from toolmask.policy.situation import Mask
+    from toolmask.protocols.bridge import Bridge, ModelCall
+    from toolmask.protocols.chat.view import CHAT
+    from toolmask.protocols.converse.view import CONVERSE
+    from toolmask.protocols.messages.view import INVOKE, MESSAGES
+    from toolmask.protocols.responses.view import RESPONSES
+    from toolmask.protocols.schemas import object_schema, output_schema
+    from toolmask.protocols.tool_sets import ToolSets
+
+from benchmarks.fuzz_inputs import mutated, request_seeds, schema_seeds
+
+_LIMITS = ["-timeout=2", "-rss_limit_mb=1024", "-max_len=20000"]
+_PROTOCOLS = {each.name: each for each in (CHAT, CONVERSE, INVOKE, MESSAGES, RESPONSES)}
+_MODELS = ("claude-haiku-5-5", "claude-haiku-4-5", "us.meta.llama3-3", "gpt-5.4")
+_PROFILES = ModelProfiles()
+
+
+def parsed(data: bytes) -> Json:
+    with suppress(InputError):
+        return expect(parse_json(data, "the input"), dict, "the input")
+    return {}
+
+
+def requests(data: bytes) -> None:
+    """A refusal is fine. Any other error would be a 500."""
+    given = parsed(data)
+    protocol, body = _PROTOCOLS.get(str(given.get("protocol"))), given.get("body")
+    if protocol is None or not isinstance(body, dict):
+        return
+    model = _MODELS[len(data) % len(_MODELS)]
+    call = ModelCall(protocol, model, body, streams=len(data) % 3 == 0, profile=_PROFILES.of(model))
+    shown = None
+    with suppress(InputError):
+        request = Request.readable(call, "", ToolSets())
+        if request.tools.names:  # All that the gateway may do to a request that it could read.
+            shown = request.body_showing(
+                Mask(request.tools.names[:1], Reason.SHORTLIST), "find_tools"
+            )
+            call = replace(
+                call, cache=CacheDepth.MESSAGES, hint="A hint", drops_stale_thinking=True
+            )
+    for target in _PROTOCOLS.values():
+        with suppress(InputError):
+            Bridge(call, target, shown)
+
+
+def schemas(data: bytes) -> None:
+    given = parsed(data)
+    if isinstance(schema := given.get("schema"), dict):
+        fits(json.dumps(given.get("arguments")), schema)
+        output_schema(schema)
+        with suppress(InputError):
+            assert object_schema(schema, "the schema")["type"] == "object"
+
+
+def main(target: str, *flags: str) -> None:
+    seeds = request_seeds() if target == "requests" else schema_seeds()
+    with TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds):
+            Path(corpus, str(number)).write_text(json.dumps(seed))
+        test = requests if target == "requests" else schemas
+        atheris.Setup(
+            ["fuzz", *_LIMITS, *flags, corpus], test, custom_mutator=partial(mutated, seeds)
+        )
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,29 @@
+"""Blocking work that a request waits for only so long."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Threads:
+    """A pool for one kind of work, so that a kind that hangs starves no other."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._pool = ThreadPoolExecutor(count, f"toolmask-{name}")
+
+    async def run(self, work: Callable[[], T], seconds: float) -> T:
+        """Raises TimeoutError. Work that has begun by then goes on."""
+        async with asyncio.timeout(seconds):
+            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
+
+
+# More than there are cores: a few large requests must not keep small ones waiting for a thread.
+_READING = ThreadPoolExecutor(128, "toolmask-read")
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """For work that grows with a caller's input, which the event loop must never do."""
+    return await asyncio.get_running_loop().run_in_executor(_READING, work)

@@ -1,0 +1,21 @@
+"""How long the gateway waits for each thing, in seconds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Waits:
+    hold: float = 1.0
+    """The longest that an answer is kept from a client, in case its model call is repeated."""
+    keep_alive: float = 10.0
+    store: float = 1.0
+    store_pause: float = 10.0
+    """How long a store that keeps timing out is left alone."""
+    capture: float = 1.0
+    ranking: float = 1.0
+    """Past the time for embedding a new catalog."""
+    first_release: float = 5.0
+    release: float = 1.0
+    release_check: float = 30.0
+    deadline_margin: float = 1.5
+    """What is kept of a Lambda's time, to tell the client and the log that it ran out."""

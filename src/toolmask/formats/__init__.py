@@ -1,1 +1,0 @@
-"""The OpenAI, Converse and MCP formats: reading them, and translating between them."""

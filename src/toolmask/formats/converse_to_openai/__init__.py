@@ -1,1 +1,0 @@
-"""Lets a Converse client use an OpenAI-compatible model."""

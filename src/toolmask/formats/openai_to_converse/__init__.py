@@ -1,1 +1,0 @@
-"""Lets an OpenAI client use a Converse model."""

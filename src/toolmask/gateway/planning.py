@@ -1,0 +1,185 @@
+"""From a request to the plan for its first model call."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from cachetools import LRUCache, TTLCache
+
+from toolmask.core.errors import Fault
+from toolmask.core.json_data import compact_json
+from toolmask.core.model import CacheDepth
+from toolmask.core.profile import ModelProfile
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason, Selection
+from toolmask.core.store import Step
+from toolmask.core.threads import in_thread
+from toolmask.core.tokens import small_model_tokens
+from toolmask.core.tool import Names
+from toolmask.gateway.finder import FINDER
+from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.models import Models
+from toolmask.gateway.request import Request
+from toolmask.gateway.sessions import Recalled, Sessions
+from toolmask.gateway.timed_selector import TimedSelector
+from toolmask.gateway.window import window
+from toolmask.policy.account import Account
+from toolmask.policy.actions import State
+from toolmask.policy.base import MaskPolicy
+from toolmask.policy.hints import Demonstrations, hint
+from toolmask.policy.policies import policy_for
+from toolmask.policy.routing import Routing
+from toolmask.policy.rules import Policy, Rules
+from toolmask.policy.situation import Mask, Situation
+from toolmask.protocols.bridge import ModelCall
+from toolmask.upstreams.upstream import Upstream
+
+_ACCOUNTS = 256
+_QUIRKS, _QUIRK_SECONDS = 4096, 3600
+_HOUR_SECONDS, _HOUR_WRITE = 3600, 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    request: Request
+    policy: MaskPolicy
+    state: State
+    call: ModelCall
+    """As it goes to the model, but for the tools."""
+    account: Account
+    recalled: Recalled
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    rules: Rules
+    live: LiveRelease
+    selector: TimedSelector
+    sessions: Sessions
+    models: Models
+    upstream: Upstream
+    demonstrations: Demonstrations
+    routing: Routing | None
+    clock: Callable[[], float]
+    _accounts: LRUCache[tuple[str, str], Account] = field(
+        default_factory=lambda: LRUCache(_ACCOUNTS)
+    )
+    _quirks: TTLCache[tuple[str, str], frozenset[Fault]] = field(
+        default_factory=lambda: TTLCache(_QUIRKS, _QUIRK_SECONDS)
+    )
+    """For each caller apart, since a request can bring a refusal about."""
+
+    @property
+    def policy(self) -> Policy:
+        """The one in force."""
+        return Policy(self.live.release.policy or self.rules.policy)
+
+    async def plan(self, request: Request, record: Record) -> Plan:
+        await self.live.refresh()
+        situation, recalled = await self._situation(request, record)
+        policy = policy_for(replace(self.rules, policy=self._policy(situation)))
+        record.model, record.policy = situation.model, policy.rules.policy
+        if not situation.profile.is_known:
+            record.no_profile = True
+            self.models.report_unknown(situation.model)
+        if policy.needs_window:
+            situation = await self._within_window(request, policy, situation)
+        account = self._accounts.setdefault((situation.model, situation.tools.digest), Account())
+        mask = policy.first(situation, account)
+        mask = Mask((), request.left_alone) if request.left_alone else mask
+        record.offered = request.offered
+        caches = policy.places_cache_points and bool(situation.tools.names)
+        is_plain = policy.rules.policy is Policy.OBSERVE or mask.reason is Reason.CONTROL
+        call = replace(
+            request.call,
+            model=situation.model,
+            alias=self.models.alias(situation.model),
+            profile=situation.profile,
+            cache=account.cache_depth(situation) if caches else CacheDepth.NONE,
+            hint="" if is_plain else self._hint(policy, situation, mask.names),
+            drops_stale_thinking=situation.previous is not None
+            and situation.previous.stale_thinking,
+            avoided=self._quirks.get((request.caller_key, situation.model), frozenset()),
+        )
+        state = State(situation, mask, not request.has_several_choices)
+        return Plan(request, policy, state, call, account, recalled)
+
+    def note_remedies(self, plan: Plan, answered: ModelCall) -> None:
+        """So that the next request need not be refused first."""
+        if (
+            lasting := answered.avoided - {Fault.CACHE_POINTS, Fault.STALE_THINKING}
+        ) != plan.call.avoided:
+            self._quirks[plan.request.caller_key, answered.model] = lasting
+
+    def _policy(self, situation: Situation) -> Policy:
+        """During a rollout a conversation stays on the side where it began."""
+        share, known = self.live.release.share, situation.previous or situation.duplicate
+        if 0 < share < 1 and known:
+            return Policy.OBSERVE if known.policy == Policy.OBSERVE else self.policy
+        return self.policy if share >= 1 or random.random() < share else Policy.OBSERVE
+
+    async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
+        tools, conversation = request.tools, request.conversation
+        # A caller's own find_tools is how its model reaches for more, so it is never hidden.
+        required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
+        selected = self.selector.recorded(
+            conversation, request.definitions, tools, required, record
+        )
+        if tools.names:
+            remembered = self.sessions.recall(request.keys, conversation, record)
+            selection, recalled = await asyncio.gather(selected, remembered)
+        else:
+            selection, recalled = await selected, Recalled()
+        model = await self._model(request, selection, recalled.previous)
+        profile, now, same = await self._profile(request, model), self.clock(), recalled.same
+        is_duplicate = same and now - same.sent_at < profile.cache_seconds and same.model == model
+        return Situation(
+            tools=tools,
+            selection=selection,
+            prompt=request.prompt,
+            model=model,
+            profile=profile,
+            now=now,
+            required=required,
+            previous=recalled.previous,
+            duplicate=same if is_duplicate else None,
+            store_failed=recalled.failed,
+            bound_thinking=request.has_signed_thinking and profile.binds_thinking is not False,
+            draw=random.random(),
+            has_several_choices=request.has_several_choices,
+            last_call=next(reversed(conversation.calls), None),
+            last_call_failed=conversation.last_call_failed,
+        ), recalled
+
+    async def _model(self, request: Request, selection: Selection, previous: Step | None) -> str:
+        named = request.call.model
+        if not self.routing or not request.tools.names:
+            return named
+        if request.has_signed_thinking:  # Another model could not go on from it.
+            return previous.model if previous else named
+        routed = self.routing.model(selection)
+        is_able = (await self.models.profile(routed)).forced_choice
+        return routed if is_able or not request.forces_call else named
+
+    async def _profile(self, request: Request, model: str) -> ModelProfile:
+        """On the terms of the client's own cache points."""
+        profile = await self.models.profile(model)
+        if request.caches_for_an_hour and profile.cache_points == "anywhere":
+            return replace(profile, cache_seconds=_HOUR_SECONDS, cache_write=_HOUR_WRITE)
+        return profile
+
+    async def _within_window(
+        self, request: Request, policy: MaskPolicy, situation: Situation
+    ) -> Situation:
+        model = self.models.alias(situation.model) or situation.model
+        cuts_at = await self.upstream.cuts_at(model, request.call.credentials)
+        room = await in_thread(lambda: window(request, self.rules.max_context_tokens, cuts_at))
+        taken = small_model_tokens(
+            compact_json(self._hint(policy, situation, situation.tools.names))
+        )
+        return replace(situation, window=replace(room, room=room.room - taken))
+
+    def _hint(self, policy: MaskPolicy, situation: Situation, shown: Names) -> str:
+        pointed_out = policy.worth_a_hint(situation, shown)
+        return hint(self.rules.encoding, situation.selection, pointed_out, self.demonstrations)

@@ -1,0 +1,68 @@
+"""Selection as a request needs it: in time, and with every tool if anything goes wrong."""
+
+import logging
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason, Selection
+from toolmask.core.threads import Threads
+from toolmask.core.tool import ToolSet
+from toolmask.core.waits import Waits
+from toolmask.gateway.live import LiveRelease
+
+_log = logging.getLogger("toolmask")
+_THREADS = 32
+
+
+class TimedSelector:
+    def __init__(self, live: LiveRelease, seconds: float, waits: Waits) -> None:
+        self._live, self._seconds, self._waits = live, seconds, waits
+        self._threads = Threads(_THREADS, "select")
+
+    async def select(
+        self,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Collection[str] = (),
+    ) -> Selection:
+        if not tools.names:
+            return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
+        if (selector := self._live.selector) is None:
+            return Selection.unranked(definitions, tools, Reason.NO_ARTIFACT)
+        work = partial(
+            selector.select_from, conversation, definitions, tools, always, self._seconds
+        )
+        try:
+            return await self._threads.run(work, self._seconds + self._waits.ranking)
+        except Exception as error:
+            _log.error("selection failed with %s; showing every tool", type(error).__name__)
+            is_slow = isinstance(error, TimeoutError)
+            reason = Reason.SELECTOR_SLOW if is_slow else Reason.SELECTOR_FAILED
+            return Selection.unranked(definitions, tools, reason)
+
+    async def recorded(
+        self,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Collection[str],
+        record: Record,
+    ) -> Selection:
+        if selector := self._live.selector:
+            record.method, record.artifact = selector.artifact.method, selector.version
+        record.artifact_fault = True if self._live.fault else None
+        with record.timing("select"):
+            selection = await self.select(conversation, definitions, tools, always)
+        record.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
+        record.fallback_level, record.history_length = selection.level, len(conversation.calls)
+        record.offered, record.shortlisted = len(selection.offered), len(selection.names)
+        record.confidence = round(selection.ranking[0][1], 3) if selection.ranking else None
+        record.tokens_offered = selection.tokens_offered
+        record.tokens_shortlisted = selection.tokens_shown
+        record.recommender_input_tokens = selection.usage.input_tokens or None
+        record.recommender_output_tokens = selection.usage.output_tokens or None
+        return selection

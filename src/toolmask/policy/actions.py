@@ -1,0 +1,114 @@
+"""What to do after each model call of a request. The gateway and `eval` both go by this."""
+
+from dataclasses import dataclass, replace
+
+from toolmask.core.errors import Fault
+from toolmask.core.tool import Names
+from toolmask.policy.base import MaskPolicy
+from toolmask.policy.situation import Mask, Situation
+
+MOST_CALLS = 4
+_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """Before a model call."""
+
+    situation: Situation
+    mask: Mask
+    may_repeat: bool = True
+    """Whether another call can follow this one, which then carries `find_tools`."""
+    avoided: frozenset[Fault] = frozenset()
+    """The refusals so far that sending the request in another way may cure."""
+    calls: int = 0
+    """So far, without those that were refused unread."""
+    answers: int = 0
+    recoveries: int = 0
+    has_retried_malformed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    refused: Names = ()
+    """The calls that must not reach the client: searches, and those with guessed arguments."""
+    found: Names = ()
+    """The tools that the model reached for, best first."""
+    is_final: bool = False
+    """Whether the client already has one of its calls, so that no other answer can replace it."""
+    is_malformed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    fault: Fault
+    is_curable: bool = False
+    """Whether it refuses something that the gateway did, and can leave undone."""
+    has_spoken: bool = False
+    """Whether the client has any part of this answer."""
+    retry_after: float = 0
+    jitter: float = 1
+    """Evenly random from a half to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stand:
+    wanted: Names = ()
+    """Tools that the model asked for too late for this step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Again:
+    state: State
+    wait: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUp:
+    pass
+
+
+def next_action(
+    policy: MaskPolicy, state: State, outcome: Answered | Failed
+) -> Stand | Again | GiveUp:
+    if isinstance(outcome, Failed):
+        return GiveUp() if outcome.has_spoken else _after_failure(policy, state, outcome)
+    state = replace(state, calls=state.calls + 1, answers=state.answers + 1)
+    if outcome.is_malformed and not outcome.refused:
+        state = replace(state, has_retried_malformed=True)
+        return Again(_widened(policy, state, state.situation.with_next_best(state.mask.names)))
+    if not outcome.refused or outcome.is_final:
+        return Stand(state.situation.tools.in_order(outcome.found))
+    return Again(_widened(policy, state, outcome.found)) if state.may_repeat else GiveUp()
+
+
+def checks_every_call(policy: MaskPolicy, state: State) -> bool:
+    """Whether a malformed call would be tried again."""
+    may_retry = state.may_repeat and not state.has_retried_malformed
+    return policy.retries_malformed_calls and may_retry and bool(state.mask.names)
+
+
+def _after_failure(policy: MaskPolicy, state: State, failed: Failed) -> Again | GiveUp:
+    if failed.is_curable and failed.fault not in state.avoided:
+        return Again(replace(state, avoided=state.avoided | {failed.fault}))
+    if failed.fault is Fault.TOO_LONG and (shorter := policy.narrower(state.situation, state.mask)):
+        return Again(replace(state, situation=shorter[0], mask=shorter[1]))
+    is_passing = failed.fault is Fault.TRANSIENT or (
+        failed.fault is Fault.MALFORMED_CALL and not policy.retries_malformed_calls
+    )
+    wait = max(_FIRST_WAIT_SECONDS * 2**state.calls * failed.jitter, failed.retry_after)
+    # The last call is kept for a miss.
+    if is_passing and state.calls + 2 < MOST_CALLS and wait <= _LONGEST_WAIT_SECONDS:
+        return Again(replace(state, calls=state.calls + 1), wait)
+    return GiveUp()
+
+
+def _widened(policy: MaskPolicy, state: State, found: Names) -> State:
+    tools, mask = state.situation.tools, state.mask
+    is_last = state.calls >= MOST_CALLS - 1
+    shows_all = is_last or state.answers > 1
+    if not tools.is_whole(mask.names):
+        mask = policy.wider(state.situation, tools.names if shows_all else mask.names, found)
+        state = replace(state, mask=mask, recoveries=state.recoveries + 1)
+    # An index is of no use without the means to fetch from it.
+    return replace(state, may_repeat=not shows_all or (bool(mask.index) and not is_last))

@@ -1,0 +1,12 @@
+"""The policy that an operator's rules name."""
+
+from toolmask.policy.base import EveryStep, MaskPolicy, Observe
+from toolmask.policy.cheapest import Cheapest
+from toolmask.policy.edge import Edge
+from toolmask.policy.rules import Policy, Rules
+
+
+def policy_for(rules: Rules) -> MaskPolicy:
+    if rules.policy is Policy.EVERY_STEP:
+        return Edge(rules) if rules.edge else EveryStep(rules)
+    return Cheapest(rules) if rules.policy is Policy.CHEAPEST else Observe(rules)

@@ -1,0 +1,83 @@
+"""Cache points, as Converse has them between blocks and Messages has them on blocks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from toolmask.core.json_data import Json
+from toolmask.core.messages import CachePoint
+from toolmask.core.model import CacheDepth
+from toolmask.core.profile import ModelProfile
+
+_MOST_POINTS = 4
+_NESTED = ("system", "messages", "input", "content", "tools", "toolConfig", "function")
+
+
+@dataclass(frozen=True, slots=True)
+class Sections:
+    tools: list[Json]
+    system: Any
+    messages: list[Json]
+
+
+def points(value: object) -> Iterator[CachePoint]:
+    """All those in a request of any protocol, or in a part of one."""
+    if isinstance(value, list):
+        for entry in value:
+            yield from points(entry)
+    elif isinstance(value, dict):
+        yield from point_on(value)
+        for key in _NESTED:
+            if isinstance(inner := value.get(key), dict | list):
+                yield from points(inner)
+
+
+def point_on(fields: Json) -> list[CachePoint]:
+    """Its own, if it has one."""
+    mark = fields.get("cache_control") or fields.get("cachePoint")
+    return [CachePoint(str(mark.get("ttl") or ""))] if isinstance(mark, dict) else []
+
+
+def caches_for_an_hour(body: object) -> bool:
+    return any(point.ttl == "1h" for point in points(body))
+
+
+def placed(
+    own: Sections,
+    depth: CacheDepth,
+    profile: ModelProfile,
+    marked: Callable[[Any, bool], list[Json] | None],
+    automatic: Iterable[CachePoint] = (),
+) -> Sections:
+    """A section in which the client has a point of its own stays as it is.
+
+    `marked` gives a list of blocks with a point at its end, or None if it can take none.
+    """
+    tools, system, messages = own.tools, own.system, [*own.messages]
+    in_tools, in_system = [*points(tools)], [*points(system)]
+    in_messages = [*points(messages), *automatic]
+    theirs = [*in_tools, *in_system, *in_messages]
+    room, anywhere = _MOST_POINTS - len(theirs), profile.cache_points == "anywhere"
+    if profile.cache_points == "none":
+        return own
+    if depth >= CacheDepth.MESSAGES and not in_messages:
+        # The cache looks back only 20 blocks, so the previous request's end is marked as well.
+        for index in [i for i, m in enumerate(messages) if m["role"] == "user"][:-3:-1]:
+            if room > 0 and (content := marked(messages[index]["content"], anywhere)):
+                messages[index], room = messages[index] | {"content": content}, room - 1
+    if CachePoint("1h") not in theirs:  # No point with a shorter life may come before that one.
+        wants_system = depth >= CacheDepth.SYSTEM and not in_system
+        if wants_system and room > 0 and (instructions := marked(system, anywhere)):
+            system, room = instructions, room - 1
+        if depth >= CacheDepth.TOOLS and not in_tools and room > 0 and anywhere:
+            tools = marked(tools, anywhere) or tools
+    return Sections(tools, system, messages)
+
+
+def with_tool_points(shown: list[Json], offered: list[Json]) -> list[Json]:
+    """A point on a tool that was hidden moves to the last one that is shown."""
+    marks = [tool["cache_control"] for tool in offered if tool.get("cache_control")]
+    if not (marks and shown) or shown == offered:
+        return shown
+    bare = [{k: v for k, v in tool.items() if k != "cache_control"} for tool in shown]
+    return [*bare[:-1], bare[-1] | {"cache_control": marks[-1]}]

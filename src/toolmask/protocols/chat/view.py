@@ -1,0 +1,108 @@
+"""Reads and patches a Chat Completions body."""
+
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.errors import RequestError
+from toolmask.core.json_data import Json
+from toolmask.core.messages import Frame
+from toolmask.core.profile import ModelProfile
+from toolmask.core.selection import Reason
+from toolmask.core.shapes import given, objects
+from toolmask.protocols.base import Protocol
+from toolmask.protocols.caching import with_tool_points
+from toolmask.protocols.chat import replies, requests, stream
+from toolmask.protocols.errors import openai_error
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.signatures import ID_MARK
+from toolmask.protocols.transcript import Transcript
+
+OPENAI_HEADERS = (
+    *("anthropic-beta", "chatgpt-account-id", "http-referer", "openai-beta", "originator"),
+    *("session_id", "user-agent", "x-client-request-id", "x-codex-", "x-openai-", "x-title"),
+)
+
+
+class Chat(Protocol):
+    name = family = "chat"
+    origin = "chat"
+    end = replies.DONE
+    header_prefixes = OPENAI_HEADERS
+
+    usage = staticmethod(replies.decode_usage)
+    decode_request = staticmethod(requests.decode)
+    encode_request = staticmethod(requests.encode)
+    decode_reply = staticmethod(replies.decode)
+    reader = replies.ChatReader
+    writer = replies.ChatWriter
+    splicer = stream.ChatSplicer
+
+    def conversation(self, body: Json) -> Conversation:
+        return read_conversation(given(body, "messages", list))
+
+    def transcript(self, body: Json) -> Transcript:
+        return Transcript.of(None, body["messages"])
+
+    def tools(self, body: Json) -> list[Any]:
+        return given(body, "tools", list)
+
+    def chosen_tools(self, body: Json) -> list[str]:
+        return requests.chosen_tools(body)
+
+    def is_restricted(self, body: Json) -> bool:
+        return requests.allowed(body) is not None
+
+    def forces_call(self, body: Json) -> bool:
+        return requests.choice(body) == "any"
+
+    def wants_json(self, body: Json) -> bool:
+        return bool(given(body, "response_format", dict).get("type", "text") != "text")
+
+    def has_signed_thinking(self, body: Json) -> bool:
+        return any(ID_MARK in str(message.get("tool_call_id")) for message in body["messages"])
+
+    def has_several_choices(self, body: Json) -> bool:
+        return body.get("n") not in (None, 1)
+
+    def reason_to_leave(self, body: Json) -> Reason | None:
+        tools = (tool for tool, _ in objects(body.get("tools"), "tools"))
+        return Reason.OWN_SEARCH if any(tool.get("defer_loading") for tool in tools) else None
+
+    def definition(self, name: str, description: str, schema: Json) -> Json:
+        function = {"name": name, "description": description, "parameters": schema}
+        return {"type": "function", "function": function}
+
+    def with_tools(self, body: Json, tools: list[Any]) -> Json:
+        return body | {"tools": with_tool_points(tools, body["tools"])}
+
+    def with_hint(self, body: Json, hint: str) -> Json:
+        """Within the last message, since some templates allow no two in a row from the user."""
+        *earlier, last = body["messages"]
+        if last["role"] not in ("user", "tool"):
+            return body
+        if isinstance(content := last.get("content") or "", list):
+            content = [*content, {"type": "text", "text": hint}]
+        else:
+            content = f"{content}\n\n{hint}"
+        return body | {"messages": [*earlier, last | {"content": content}]}
+
+    def asking_for_usage(self, body: Json) -> Json:
+        options = body.get("stream_options") or {}
+        if not isinstance(options, dict) or options.get("include_usage"):
+            return body
+        return body | {"stream_options": options | {"include_usage": True}}
+
+    def is_only_usage(self, frame: Frame) -> bool:
+        return bool(frame.data.get("usage")) and not frame.data.get("choices")
+
+    def takes_media_in_results(self, profile: ModelProfile) -> bool:
+        return False
+
+    def error_body(self, error: RequestError) -> Json:
+        return {"error": openai_error(error)}
+
+    def error_frame(self, error: RequestError) -> Frame:
+        return Frame("", self.error_body(error))
+
+
+CHAT = Chat()

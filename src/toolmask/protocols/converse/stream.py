@@ -1,0 +1,58 @@
+"""ConverseStream events, as pieces that can be held and spliced."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from toolmask.core.json_data import Json
+from toolmask.core.messages import Frame
+from toolmask.protocols.base import Piece, Splicer
+from toolmask.protocols.converse.replies import STOPS
+
+_INDEX = "contentBlockIndex"
+
+
+class ConverseSplicer(Splicer):
+    def __init__(self, body: Json) -> None:
+        self._indexes: dict[Hashable, int] = {}
+        self._begun: set[Hashable] = set()
+
+    def pieces(self, frame: Frame) -> Iterator[Piece]:
+        block = (self.attempt, frame.data[_INDEX]) if _INDEX in frame.data else None
+        content = frame.data.get("start") or frame.data.get("delta") or {}
+        if content:
+            self._begun.add(block)
+        if frame.name == "messageStart":
+            yield Piece("opening", frame)
+        elif frame.name == "messageStop":
+            yield Piece("ending", frame, stop=STOPS.get(frame.data.get("stopReason"), "end"))
+        elif frame.name == "metadata":
+            yield Piece("ending", frame, usage=frame.data.get("usage"))
+        elif "toolUse" in content:
+            use = content["toolUse"]
+            yield Piece(
+                "call",
+                frame,
+                block,
+                use.get("input", ""),
+                use.get("name", ""),
+                use.get("toolUseId", ""),
+            )
+        elif "reasoningContent" in content:
+            yield Piece("reasoning", frame, block)
+        else:
+            yield Piece(
+                "text" if content.get("text") else "other", frame, block, content.get("text", "")
+            )
+
+    def with_text(self, piece: Piece, text: str) -> Piece:
+        frame = piece.frame.changed(delta={"text": text}) if piece.frame and text else None
+        return replace(piece, frame=frame, text=text)
+
+    def frames(self, piece: Piece) -> Iterator[Frame]:
+        frame, block = piece.frame, piece.block
+        if frame is None:
+            return
+        if frame.name == "contentBlockStop" and block in self._begun and block not in self._indexes:
+            return  # None of the block was written.
+        index = None if block is None else self._indexes.setdefault(block, len(self._indexes))
+        yield frame if index == frame.data.get(_INDEX) else frame.changed(**{_INDEX: index})

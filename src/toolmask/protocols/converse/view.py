@@ -1,0 +1,133 @@
+"""Reads and patches a Converse body."""
+
+from collections.abc import Mapping
+from itertools import dropwhile
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.json_data import Json
+from toolmask.core.model import CacheDepth
+from toolmask.core.profile import ModelProfile
+from toolmask.core.shapes import given, objects, typed
+from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.caching import Sections, placed
+from toolmask.protocols.converse import replies, requests, stream
+from toolmask.protocols.errors import AwsErrors
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.signatures import is_claudes
+from toolmask.protocols.thinking import dropping_stale_blocks
+from toolmask.protocols.transcript import Transcript
+
+_POINT = {"cachePoint": {"type": "default"}}
+
+
+class Converse(AwsErrors, Protocol):
+    name = family = "converse"
+    origin = "claude"
+    has_choice_none = False
+    header_prefixes = ("x-amzn-bedrock-",)
+
+    usage = staticmethod(replies.decode_usage)
+    decode_request = staticmethod(requests.decode)
+    encode_request = staticmethod(requests.encode)
+    decode_reply = staticmethod(replies.decode)
+    reader = replies.ConverseReader
+    writer = replies.ConverseWriter
+    splicer = stream.ConverseSplicer
+
+    def conversation(self, body: Json) -> Conversation:
+        messages = given(body, "messages", list)
+        conversation = read_conversation(messages, given(body, "system", list))
+        for message, where in objects(messages, "messages"):
+            typed(message, "content", list, where)
+        return conversation
+
+    def transcript(self, body: Json) -> Transcript:
+        return Transcript.of(body.get("system"), body["messages"])
+
+    def tools(self, body: Json) -> list[Any]:
+        return given(given(body, "toolConfig", dict), "tools", list, "toolConfig")
+
+    def chosen_tools(self, body: Json) -> list[str]:
+        return [name] if (name := requests.choice(body)[1]) else []
+
+    def forces_call(self, body: Json) -> bool:
+        return requests.choice(body)[0] == "any"
+
+    def wants_json(self, body: Json) -> bool:
+        own = given(given(body, requests.MODEL_FIELDS, dict), "output_config", dict)
+        return bool(given(body, "outputConfig", dict).get("textFormat") or own.get("format"))
+
+    def has_signed_thinking(self, body: Json) -> bool:
+        blocks = (block for message in body["messages"] for block in message["content"])
+        return any(_is_signed(block.get("reasoningContent")) for block in blocks)
+
+    def definition(self, name: str, description: str, schema: Json) -> Json:
+        spec = {"name": name, "description": description, "inputSchema": {"json": schema}}
+        return {"toolSpec": spec}
+
+    def with_tools(self, body: Json, tools: list[Any]) -> Json:
+        # A cache point needs something before it, and masking may have taken that away.
+        kept = list(dropwhile(lambda entry: "cachePoint" in entry, tools))
+        return body | {"toolConfig": body["toolConfig"] | {"tools": kept}}
+
+    def with_hint(self, body: Json, hint: str) -> Json:
+        *earlier, last = body["messages"]
+        if last["role"] != "user" or not last["content"]:
+            return body
+        *blocks, final = last["content"]
+        result = final.get("toolResult")
+        if isinstance(result, dict) and isinstance(result.get("content"), list):
+            # Some models refuse text beside a result.
+            blocks.append(
+                {"toolResult": result | {"content": [*result["content"], {"text": hint}]}}
+            )
+        else:
+            blocks += [final, {"text": hint}]
+        return body | {"messages": [*earlier, last | {"content": blocks}]}
+
+    def with_cache_points(self, body: Json, depth: CacheDepth, profile: ModelProfile) -> Json:
+        own = Sections(self.tools(body), body.get("system") or [], body["messages"])
+        ours = placed(own, depth, profile, _marked)
+        body = body | {"messages": ours.messages} | ({"system": ours.system} if ours.system else {})
+        return self.with_tools(body, ours.tools) if ours.tools else body
+
+    def dropping_stale_thinking(self, body: Json) -> Json:
+        fields = given(body, requests.MODEL_FIELDS, dict)
+        if changed := dropping_stale_blocks(fields, self.forces_call(body)):
+            return body | {requests.MODEL_FIELDS: changed}
+        messages = objects(body.get("messages"), "messages")
+        return body | {"messages": [_without_reasoning(*entry) for entry in messages]}
+
+    def addressed(
+        self, body: Json, headers: Mapping[str, str], to: Address
+    ) -> tuple[Json, Mapping[str, str]]:
+        return body, headers
+
+    def takes_media_in_results(self, profile: ModelProfile) -> bool:
+        return profile.media_in_results
+
+
+def _is_signed(reasoning: object) -> bool:
+    match reasoning:
+        case {"reasoningText": {"signature": signature}}:
+            return is_claudes(signature)
+    return isinstance(reasoning, dict) and "redactedContent" in reasoning
+
+
+def _marked(blocks: list[Json], anywhere: bool) -> list[Json] | None:
+    """After the last block that can take a point. Bedrock refuses one after a document."""
+    if not anywhere and any("toolResult" in block for block in blocks):
+        return None
+    kinds = {"text", "image", "toolResult", "toolSpec"} if anywhere else {"text"}
+    end = max((i + 1 for i, block in enumerate(blocks) if kinds & block.keys()), default=0)
+    return [*blocks[:end], _POINT, *blocks[end:]] if end else None
+
+
+def _without_reasoning(message: Json, where: str) -> Json:
+    blocks = objects(message.get("content"), f"{where}.content")
+    kept = [block for block, _ in blocks if "reasoningContent" not in block]
+    return message | {"content": kept or [{"text": "(empty)"}]}
+
+
+CONVERSE = Converse()

@@ -1,0 +1,140 @@
+"""Reads the errors of any model service, and writes those of AWS and of OpenAI."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from toolmask.core.errors import Fault, RequestError, Verbatim
+from toolmask.core.json_data import Json, compact_json
+from toolmask.core.messages import Frame
+
+_TRANSIENT_STATUSES = (429, 500, 502, 503, 529)
+# By what the service says, with the statuses that it says it under. The first match counts.
+_FAULTS = [
+    (Fault.FINAL, (429,), "insufficient_quota"),  # No wait cures an empty account.
+    (Fault.STALE_THINKING, (400,), "bound to a different conversation"),
+    (Fault.TOO_LONG, (400,), "exceed_context_size|context_length_exceeded|maximum context length"),
+    (Fault.TOO_LONG, (400,), "(input|prompt) is too long"),
+    (Fault.MALFORMED_CALL, (500,), "does not match the expected|failed to parse input"),
+    (Fault.MALFORMED_CALL, (500,), "parsing tool call"),
+    (Fault.STREAMED_TOOLS, (400,), "support tool use in streaming|streaming.{0,30}tool use"),
+    (Fault.USAGE_OPTION, (400, 422), "stream_options|include_usage"),
+    (Fault.BETAS, (400,), "invalid beta flag"),
+    (Fault.FINAL, (404,), r"model|resp_|conv_|item|file|store|container|prompt"),
+    (Fault.NO_ROUTE, (404, 405, 501), ""),
+    # The second is how Claude reports a point that Bedrock could not translate.
+    (Fault.CACHE_POINTS, (400, 403), r"cach(e|ing)|\.type: Field required"),
+]
+_STATUSES_IN_STREAMS = {
+    "InternalServerException": 500,
+    "ModelStreamErrorException": 424,
+    "ServiceUnavailableException": 503,
+    "ThrottlingException": 429,
+    "ValidationException": 400,
+    "api_error": 500,
+    "context_length_exceeded": 400,
+    "invalid_request_error": 400,
+    "overloaded_error": 529,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+_AWS_CODES = {
+    401: "AccessDeniedException",
+    403: "AccessDeniedException",
+    404: "ResourceNotFoundException",
+    408: "ModelTimeoutException",
+    424: "ModelErrorException",
+    429: "ThrottlingException",
+    502: "ServiceUnavailableException",
+    503: "ServiceUnavailableException",
+    504: "ModelTimeoutException",
+    529: "ServiceUnavailableException",
+}
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_READ_CHARS = 4000
+
+
+def refusal(verbatim: Verbatim, headers: Mapping[str, str], code: str = "") -> RequestError:
+    """`code` is what AWS gives beside the body. A stream's error has its status within."""
+    text = verbatim.content[: 4 * _READ_CHARS].decode(errors="replace")
+    fields = _fields(verbatim.content)
+    status, own = verbatim.status, fields.get("code")
+    code = code or str(own if isinstance(own, str) else fields.get("type") or "")
+    if verbatim.frame_name is not None:
+        known = _STATUSES_IN_STREAMS.get(code) or _STATUSES_IN_STREAMS.get(str(fields.get("type")))
+        status = own if isinstance(own, int) and 400 <= own < 600 else known or 502
+    elif status < 400:
+        status = 502
+    said = fields.get("message") or fields.get("Message")
+    plain = f"the model service answered {verbatim.status}: {' '.join(text[:300].split())}"
+    return RequestError(
+        status,
+        str(said or plain),
+        fault=_fault(status, text[:_READ_CHARS]),
+        code=code or None,
+        headers=headers,
+        verbatim=verbatim if verbatim.status >= 400 or verbatim.frame_name is not None else None,
+    )
+
+
+def error_within(frame: Frame, protocol: str, headers: Mapping[str, str]) -> RequestError | None:
+    if not (frame.is_exception or frame.data.get("error") or frame.data.get("type") == "error"):
+        return None
+    content = (frame.text or compact_json(frame.data)).encode()
+    code = frame.name[:1].upper() + frame.name[1:] if frame.is_exception else ""
+    return refusal(Verbatim(protocol, 200, content, frame_name=frame.name), headers, code)
+
+
+def _fields(content: bytes) -> Json:
+    try:
+        body = json.loads(content)
+    except (RecursionError, ValueError):
+        return {}
+    body = body[0] if isinstance(body, list) and body else body  # As Gemini sends it.
+    inner = body.get("error", body) if isinstance(body, dict) else None
+    return inner if isinstance(inner, dict) else {"message": inner}
+
+
+def _fault(status: int, text: str) -> Fault:
+    for fault, statuses, words in _FAULTS:
+        if status in statuses and re.search(words, text, re.IGNORECASE):
+            return fault
+    return Fault.TRANSIENT if status in _TRANSIENT_STATUSES else Fault.FINAL
+
+
+def malformed_answer() -> RequestError:
+    """Only Converse has a stop reason for this."""
+    return RequestError(502, "the model's output was malformed", code="ModelErrorException")
+
+
+def worded(error: RequestError, too_long: str) -> str:
+    """Agents shorten their history when they see their own service's words for that."""
+    is_unsaid = error.fault is Fault.TOO_LONG and too_long.lower() not in str(error).lower()
+    return f"{too_long}: {error}" if is_unsaid else str(error)
+
+
+def openai_error(error: RequestError) -> Json:
+    kind = _OPENAI_TYPES.get(error.status, "invalid_request_error")
+    is_too_long = error.fault is Fault.TOO_LONG
+    return {
+        "message": str(error),
+        "type": "server_error" if error.status >= 500 else kind,
+        "param": "messages" if is_too_long else None,
+        "code": "context_length_exceeded" if is_too_long else error.code,
+    }
+
+
+class AwsErrors:
+    def error_body(self, error: RequestError) -> Json:
+        return {"message": worded(error, "Input is too long for requested model")}
+
+    def error_headers(self, error: RequestError) -> dict[str, str]:
+        other = "InternalServerException" if error.status >= 500 else "ValidationException"
+        own = error.code if error.code and error.code.endswith("Exception") else None
+        return {"x-amzn-errortype": own or _AWS_CODES.get(error.status, other)}
+
+    def error_frame(self, error: RequestError) -> Frame:
+        """A stream can carry only a few codes; clients would not understand another."""
+        code = self.error_headers(error)["x-amzn-errortype"]
+        code = code if code in _STATUSES_IN_STREAMS else "ModelStreamErrorException"
+        return Frame(code[0].lower() + code[1:], self.error_body(error), is_exception=True)

@@ -1,0 +1,1 @@
+"""Anthropic's Messages, which is also the body of Bedrock's InvokeModel for Claude."""

@@ -1,0 +1,71 @@
+"""Messages events, as pieces that can be held and spliced."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from toolmask.core.json_data import Json
+from toolmask.core.messages import Frame
+from toolmask.protocols.base import Kind, Piece, Splicer
+from toolmask.protocols.messages.replies import STOPS, usage_in
+
+_KINDS: dict[object, Kind] = {
+    "thinking": "reasoning",
+    "redacted_thinking": "reasoning",
+    "tool_use": "call",
+}
+
+
+class MessagesSplicer(Splicer):
+    def __init__(self, body: Json) -> None:
+        self._kinds: dict[Hashable, Kind] = {}
+        self._indexes: dict[Hashable, int] = {}
+        self._unstarted: dict[Hashable, Frame] = {}
+
+    def pieces(self, frame: Frame) -> Iterator[Piece]:
+        data, kind = frame.data, frame.data.get("type", frame.name)
+        block, delta = (
+            (self.attempt, data["index"]) if "index" in data else None,
+            data.get("delta") or {},
+        )
+        if kind == "message_start":
+            yield Piece("opening", frame, usage=usage_in(data))
+        elif kind == "message_delta":
+            yield Piece(
+                "ending",
+                frame,
+                stop=STOPS.get(delta.get("stop_reason"), "end"),
+                usage=usage_in(data),
+            )
+        elif kind in ("message_stop", "ping"):
+            yield Piece("ping" if kind == "ping" else "ending", frame)
+        elif kind == "content_block_start":
+            start = data["content_block"]
+            self._kinds[block] = _KINDS.get(start.get("type"), "other")
+            yield Piece(
+                self._kinds[block], frame, block, "", start.get("name", ""), start.get("id", "")
+            )
+        elif delta.get("type") == "text_delta" and delta["text"]:
+            yield Piece("text", frame, block, delta["text"])
+        else:
+            yield Piece(
+                self._kinds.get(block, "other"), frame, block, delta.get("partial_json", "")
+            )
+
+    def with_text(self, piece: Piece, text: str) -> Piece:
+        frame = (
+            piece.frame.changed(delta={"type": "text_delta", "text": text})
+            if piece.frame and text
+            else None
+        )
+        return replace(piece, frame=frame, text=text)
+
+    def frames(self, piece: Piece) -> Iterator[Frame]:
+        frame, block = piece.frame, piece.block
+        if frame is None or block is None:
+            yield from [frame] if frame else []
+        elif self.attempt > 1 and frame.data.get("content_block", {}).get("type") == "text":
+            self._unstarted[block] = frame  # All its text may turn out to have been sent already.
+        elif block not in self._unstarted or frame.data.get("type") != "content_block_stop":
+            index = self._indexes.setdefault(block, len(self._indexes))
+            for each in filter(None, (self._unstarted.pop(block, None), frame)):
+                yield each if each.data["index"] == index else each.changed(index=index)

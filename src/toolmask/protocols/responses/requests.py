@@ -1,0 +1,311 @@
+"""A Responses request, to and from the neutral form."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, Literal
+
+from toolmask.core.errors import InputError
+from toolmask.core.json_data import Json, filled
+from toolmask.core.messages import (
+    Call,
+    Definition,
+    Media,
+    Part,
+    Reasoning,
+    Request,
+    Result,
+    Text,
+    Turn,
+)
+from toolmask.core.profile import ModelProfile
+from toolmask.core.shapes import given, number, objects, quoted, typed
+from toolmask.protocols import media
+from toolmask.protocols.base import refuse_unknown, unsupported
+from toolmask.protocols.caching import point_on
+from toolmask.protocols.chat import requests as chat
+from toolmask.protocols.renaming import qualified
+from toolmask.protocols.signatures import split_reasoning, unpacked
+from toolmask.protocols.turns import merged
+
+CALLS = ("function_call", "custom_tool_call")
+RESULTS = ("function_call_output", "custom_tool_call_output")
+ENCRYPTED = "reasoning.encrypted_content"
+_STORED = ("previous_response_id", "conversation")
+_KNOWN = {
+    *("model", "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "reasoning"),
+    *("max_output_tokens", "temperature", "top_p", "text", "include", "stream", "stream_options"),
+    *("cache_control", "client_metadata", "max_tool_calls", "truncation", *chat.SHARED_FIELDS),
+}
+
+
+def decode(body: Json) -> Request:
+    for name in filled(**{name: body.get(name) for name in _STORED}):
+        raise _not_kept(quoted(name))
+    refuse_unknown(body, _KNOWN, chat.HARMLESS | {"background": False})
+    reasoning, text = given(body, "reasoning", dict), given(body, "text", dict)
+    refuse_unknown(
+        reasoning,
+        ("context", "effort", "generate_summary", "summary"),
+        {"mode": "standard"},
+        "reasoning",
+    )
+    if "message.output_text.logprobs" in given(body, "include", list):
+        raise unsupported("'message.output_text.logprobs' in include")
+    listed = [*objects(items(body), "input")]
+    added = [
+        tool
+        for item, where in listed
+        if _is_addition(item)
+        for tool in given(item, "tools", list, where)
+    ]
+    tools = [*_definitions([*given(body, "tools", list), *added], "tools")]
+    chosen, is_restricted = chosen_tools(body), allowed(body) is not None
+    form, instructions = given(text, "format", dict, "text"), given(body, "instructions", str)
+    dropped = filled(
+        verbosity=text.get("verbosity") not in (None, "medium"),
+        truncation=body.get("truncation") == "auto",
+    )
+    request = Request(
+        turns=(),
+        system=(Text(instructions),) if instructions else (),
+        tools=tuple(
+            t for t in tools if not is_restricted or qualified(t.namespace, t.name) in chosen
+        ),
+        choice=choice(body),
+        chosen=chosen[0] if chosen and not is_restricted else "",
+        one_call=body.get("parallel_tool_calls") is False,
+        max_tokens=number(body, "max_output_tokens"),
+        temperature=number(body, "temperature"),
+        top_p=number(body, "top_p"),
+        output=chat.decode_output(form.get("type"), form, "text.format"),
+        dropped=tuple(dropped),
+    )
+    turns = merged(_turn(item, where) for item, where in listed if not _is_addition(item))
+    request = chat.with_effort(request, given(reasoning, "effort", str, "reasoning"))
+    return chat.with_turns(request, [*map(_with_reasoning_once, turns)], body)
+
+
+def _not_kept(what: str) -> InputError:
+    return InputError(
+        f"{what} is not supported: this upstream keeps no state; send the history in 'input'"
+    )
+
+
+def items(body: Json) -> list[Any]:
+    text = body.get("input")
+    return (
+        [{"role": "user", "content": text}] if isinstance(text, str) else given(body, "input", list)
+    )
+
+
+def role_of(item: Json) -> str:
+    """Every item is somebody's: a result is the tool's, and any other call the model's."""
+    kind = str(item.get("type"))
+    return str(
+        item.get("role") or ("tool" if kind.endswith(("_output", "_response")) else "assistant")
+    )
+
+
+def _is_addition(item: Json) -> bool:
+    return item.get("type") == "additional_tools"
+
+
+def allowed(body: Json) -> Json | None:
+    asked = body.get("tool_choice")
+    return asked if isinstance(asked, dict) and asked.get("type") == "allowed_tools" else None
+
+
+def chosen_tools(body: Json) -> list[str]:
+    asked = body.get("tool_choice")
+    entries = (
+        given(asked, "tools", list, "tool_choice") or [asked] if isinstance(asked, dict) else []
+    )
+    return [
+        qualified(entry.get("namespace"), given(entry, "name", str, where))
+        or str(entry.get("type"))
+        for entry, where in objects(entries, "tool_choice")
+    ]
+
+
+def choice(body: Json) -> Literal["auto", "none", "any"]:
+    restriction = allowed(body)
+    return chat.decode_choice(
+        body.get("tool_choice") if restriction is None else restriction.get("mode")
+    )
+
+
+def _definitions(tools: object, where: str, namespace: str = "") -> Iterator[Definition]:
+    for tool, place in objects(tools, where):
+        kind = given(tool, "type", str, place) or "function"
+        if kind == "namespace" and not namespace:
+            yield from _definitions(
+                tool.get("tools"), f"{place}.tools", typed(tool, "name", str, place)
+            )
+        elif kind in ("function", "custom"):
+            yield replace(chat.decode_definition(tool, kind, place), namespace=namespace)
+        else:
+            raise unsupported(f"{place}, a tool of type {quoted(kind)},")
+
+
+def _turn(item: Json, where: str) -> Turn:
+    kind = item.get("type") or ("message" if "role" in item else "item_reference")
+    if kind == "message":
+        role: Any = typed(item, "role", str, where).replace("developer", "system")
+        if role not in ("system", "user", "assistant"):
+            raise InputError(f"{where} has the unknown role {quoted(role)}")
+        return Turn(role, tuple(content_parts(item.get("content"), f"{where}.content")))
+    if kind in RESULTS:
+        call_id, _ = split_reasoning(typed(item, "call_id", str, where))
+        inner = content_parts(item.get("output"), f"{where}.output")
+        return Turn(
+            "user", (Result(call_id, tuple(p for p in inner if isinstance(p, Text | Media))),)
+        )
+    if kind in (*CALLS, "reasoning"):
+        return Turn("assistant", tuple(said(item, where)))
+    if kind == "item_reference":
+        raise _not_kept(f"{where}, an item_reference,")
+    raise unsupported(f"{where}, an item of type {quoted(kind)},")
+
+
+def said(item: Json, where: str) -> Iterator[Reasoning | Call]:
+    if item.get("type") in CALLS:
+        call = decode_call(item, where)
+        call_id, carried = split_reasoning(call.id)
+        yield from carried
+        yield replace(call, id=call_id)
+    elif ours := unpacked(encrypted := given(item, "encrypted_content", str, where)):
+        yield ours
+    else:
+        field = "content" if item.get("content") else "summary"
+        texts = [
+            given(part, "text", str, place)
+            for part, place in objects(item.get(field), f"{where}.{field}")
+        ]
+        yield Reasoning("responses", "\n\n".join(texts), filled(encrypted=encrypted, field=field))
+
+
+def decode_call(item: Json, where: str) -> Call:
+    takes_text = item.get("type") == "custom_tool_call"
+    arguments = chat.argument_text(item.get("input" if takes_text else "arguments"))
+    call_id, name = given(item, "call_id", str, where), typed(item, "name", str, where)
+    return Call(call_id, name, arguments, given(item, "namespace", str, where), takes_text)
+
+
+def _with_reasoning_once(turn: Turn) -> Turn:
+    """It may come both as an item and in a call's id. What opened the answer must open it again."""
+    if turn.role != "assistant":
+        return turn
+    parts: list[Part] = []
+    seen: set[str] = set()
+    after_call = 0
+    for part in turn.parts:
+        if not isinstance(part, Reasoning):
+            parts.append(part)
+            after_call = len(parts) if isinstance(part, Call) else after_call
+        elif (identity := repr(part)) not in seen:
+            seen.add(identity)
+            parts.insert(after_call, part)
+            after_call += 1
+    return Turn("assistant", tuple(parts))
+
+
+def content_parts(content: object, where: str) -> Iterator[Part]:
+    if isinstance(content, str):
+        yield Text(content)
+        return
+    for part, place in objects(content, where):
+        kind = part.get("type")
+        if kind in ("input_text", "output_text", "text", "refusal"):
+            yield Text(given(part, "refusal" if kind == "refusal" else "text", str, place))
+        elif kind == "input_file" or (kind == "input_image" and part.get("file_id")):
+            yield chat.decode_file(part, place)
+        elif kind == "input_image":
+            yield media.from_url(typed(part, "image_url", str, place), f"{place}.image_url")
+        else:
+            raise unsupported(f"{place}: content of type {quoted(kind)}")
+        yield from point_on(part)
+
+
+def encode(request: Request, profile: ModelProfile) -> Json:
+    chat.refuse_claudes(request)
+    if request.stop:
+        raise unsupported("a stop sequence")
+    # A function is strict here unless it says otherwise.
+    tools = [
+        {"type": "function", "strict": False, **chat.encode_definition(t)}
+        for t in request.definitions
+    ]
+    chosen = {"type": "function", "name": request.chosen}
+    turns = (Turn("system", request.system), *request.turns)
+    return (
+        {"store": False}
+        | request.openai_fields
+        | filled(
+            input=[item for turn in turns for item in _items(turn)],
+            tools=tools,
+            tool_choice=chosen if request.chosen else chat.encode_choice(request),
+            max_output_tokens=request.max_tokens,
+            temperature=request.temperature,
+            top_p=request.top_p,
+            reasoning=filled(effort=request.effort),
+            include=[ENCRYPTED] if profile.thinking == "effort" else None,
+            text=filled(format=request.output and chat.encode_output(request.output)),
+        )
+        | ({"parallel_tool_calls": False} if request.one_call else {})
+    )
+
+
+def _items(turn: Turn) -> Iterator[Json]:
+    parts = [*turn.parts]
+    while parts and isinstance(parts[-1], Reasoning):  # It needs the item that followed it.
+        parts.pop()
+    for is_content, alike in groupby(parts, lambda part: isinstance(part, Text | Media)):
+        if is_content:
+            yield {"role": turn.role, "content": _content([*alike], turn.role)}
+        else:
+            yield from filter(None, map(_item, alike))
+
+
+def _item(part: Part) -> Json | None:
+    if isinstance(part, Call):
+        return encode_call(part)
+    if isinstance(part, Result):
+        output = _content([*chat.result_parts(part)], "tool")
+        return {"type": "function_call_output", "call_id": part.call_id, "output": output}
+    if not isinstance(part, Reasoning):
+        return None
+    is_plain = part.opaque.get("field") == "content"
+    content = [{"type": "reasoning_text", "text": part.text}] if is_plain else None
+    kept = filled(content=content, encrypted_content=part.opaque.get("encrypted"))
+    return kept and {"type": "reasoning", "summary": [], **kept}
+
+
+def encode_call(call: Call) -> Json:
+    kind, field = (
+        ("custom_tool_call", "input") if call.takes_text else ("function_call", "arguments")
+    )
+    return {
+        "type": kind,
+        "call_id": call.id,
+        "name": call.name,
+        field: call.arguments,
+        **filled(namespace=call.namespace),
+    }
+
+
+def _content(parts: list[Part], role: str) -> str | list[Json]:
+    if role == "assistant" or not any(isinstance(part, Media) for part in parts):
+        return "\n".join(part.text for part in parts if isinstance(part, Text))
+    return [_input_part(part) for part in parts if isinstance(part, Text | Media)]
+
+
+def _input_part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if part.is_image:
+        return {"type": "input_image", "image_url": media.as_url(part), "detail": "auto"}
+    if part.media_type != media.PDF:
+        raise media.unsupported_media(part)
+    inline = {"filename": part.name or "document.pdf", "file_data": media.as_url(part)}
+    return {"type": "input_file", **({"file_url": part.url} if part.url else inline)}

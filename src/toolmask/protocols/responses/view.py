@@ -1,0 +1,171 @@
+"""Reads and patches a Responses body."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.errors import RequestError
+from toolmask.core.json_data import Json
+from toolmask.core.messages import Frame
+from toolmask.core.selection import Reason
+from toolmask.core.shapes import given, objects, typed
+from toolmask.protocols.base import Protocol, typed_frame
+from toolmask.protocols.chat.view import OPENAI_HEADERS
+from toolmask.protocols.errors import openai_error
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.renaming import qualified
+from toolmask.protocols.responses import replies, requests, stream
+from toolmask.protocols.signatures import ID_MARK, unpacked
+from toolmask.protocols.transcript import Transcript
+
+_MEMBER_OF = "in_namespace"
+
+
+class Responses(Protocol):
+    name = family = "responses"
+    origin = "responses"
+    header_prefixes = OPENAI_HEADERS
+
+    usage = staticmethod(replies.decode_usage)
+    decode_request = staticmethod(requests.decode)
+    encode_request = staticmethod(requests.encode)
+    decode_reply = staticmethod(replies.decode)
+    reader = replies.ResponsesReader
+    writer = replies.ResponsesWriter
+    splicer = stream.ResponsesSplicer
+
+    def conversation(self, body: Json) -> Conversation:
+        messages: list[Json] = []
+        for item, where in objects(requests.items(body), "input"):
+            if (role := requests.role_of(item)) != "assistant":
+                content = item.get("output" if role == "tool" else "content")
+                content = content if isinstance(content, str | list) else ""
+                messages.append({"role": role, "content": content, "id": item.get("call_id", "")})
+                continue
+            if not messages or messages[-1]["role"] != "assistant":  # Its items are one answer.
+                messages.append({"role": "assistant", "content": []})
+            messages[-1]["content"] += _said(item, where)
+        return read_conversation(messages or [{"role": "user"}], body.get("instructions"))
+
+    def transcript(self, body: Json) -> Transcript:
+        listed = requests.items(body)
+        return Transcript.of(body.get("instructions"), listed, [*map(requests.role_of, listed)])
+
+    def tools(self, body: Json) -> list[Any]:
+        """A namespace's tools stand in its place, each under a name that includes it."""
+        tools = given(body, "tools", list)
+        if not any(isinstance(tool, dict) and tool.get("type") == "namespace" for tool in tools):
+            return tools
+        return [
+            member for tool, where in objects(tools, "tools") for member in _members(tool, where)
+        ]
+
+    def chosen_tools(self, body: Json) -> list[str]:
+        return requests.chosen_tools(body)
+
+    def is_restricted(self, body: Json) -> bool:
+        return requests.allowed(body) is not None
+
+    def forces_call(self, body: Json) -> bool:
+        return requests.choice(body) == "any"
+
+    def wants_json(self, body: Json) -> bool:
+        return bool(given(given(body, "text", dict), "format", dict).get("type", "text") != "text")
+
+    def has_signed_thinking(self, body: Json) -> bool:
+        return any(map(_is_claudes, requests.items(body)))
+
+    def keeps_answers(self, body: Json) -> bool:
+        return body.get("store") is not False
+
+    def reason_to_leave(self, body: Json) -> Reason | None:
+        tools = [tool for tool, _ in objects(self.tools(body), "tools")]
+        kinds = {str(entry.get("type")) for entry in (*tools, *requests.items(body))}
+        if kinds & {"tool_search", "additional_tools"} or any(
+            tool.get("defer_loading") for tool in tools
+        ):
+            return Reason.OWN_SEARCH
+        is_stateful = any(map(body.get, ("background", "conversation", "previous_response_id")))
+        return Reason.NOT_REPEATABLE if is_stateful or kinds & {"mcp", "item_reference"} else None
+
+    def definition(self, name: str, description: str, schema: Json) -> Json:
+        return {
+            "type": "function",
+            "name": name,
+            "description": description,
+            "parameters": schema,
+            "strict": False,
+        }
+
+    def with_tools(self, body: Json, tools: list[Any]) -> Json:
+        return body | {"tools": grouped(tools, body)}
+
+    def with_hint(self, body: Json, hint: str) -> Json:
+        return body | {"input": [*requests.items(body), {"role": "user", "content": hint}]}
+
+    def with_own_fields(self, reply: Json, body: Json) -> Json:
+        return reply | {
+            name: body[name] for name in ("tools", "tool_choice") if name in reply and name in body
+        }
+
+    def with_own_frame(self, frame: Frame, body: Json) -> Frame:
+        reply = frame.data.get("response")
+        return frame.changed(response=self.with_own_fields(reply, body)) if reply else frame
+
+    def error_body(self, error: RequestError) -> Json:
+        return {"error": openai_error(error)}
+
+    def error_frame(self, error: RequestError) -> Frame:
+        """OpenAI's SDK raises only on `error`, and its event has the same fields at the top."""
+        fields = openai_error(error)
+        own = {name: fields[name] for name in ("code", "message", "param")}
+        return typed_frame("error", sequence_number=0, error=fields, **own)
+
+
+def _said(item: Json, where: str) -> Iterator[Json]:
+    """As blocks that `read_conversation` knows."""
+    if item.get("type") in requests.CALLS:
+        call = requests.decode_call(item, where)
+        name = qualified(call.namespace, call.name)
+        yield {"type": "tool_use", "id": call.id, "name": name, "input": call.arguments}
+    elif "role" in item:
+        content = item.get("content") or []
+        yield from [{"text": content}] if isinstance(content, str) else content
+
+
+def _members(tool: Json, where: str) -> Iterator[Json]:
+    if tool.get("type") != "namespace":
+        yield tool
+        return
+    namespace = typed(tool, "name", str, where)
+    for member, place in objects(tool.get("tools"), f"{where}.tools"):
+        yield member | {
+            "name": qualified(namespace, typed(member, "name", str, place)),
+            _MEMBER_OF: namespace,
+        }
+
+
+def grouped(tools: list[Json], body: Json) -> list[Json]:
+    """With the members of each of the request's namespaces back in it."""
+    headings = {tool["name"]: tool for tool in body["tools"] if tool.get("type") == "namespace"}
+    listed: list[Json] = []
+    members: dict[str, list[Json]] = {}
+    for tool in tools:
+        if (namespace := tool.get(_MEMBER_OF, "")) not in headings:
+            listed.append(tool)
+            continue
+        if namespace not in members:
+            listed.append(headings[namespace] | {"tools": members.setdefault(namespace, [])})
+        own = {key: value for key, value in tool.items() if key != _MEMBER_OF}
+        members[namespace].append(
+            own | {"name": tool["name"].removeprefix(qualified(namespace, ""))}
+        )
+    return listed
+
+
+def _is_claudes(item: Json) -> bool:
+    reasoning = unpacked(str(item.get("encrypted_content")))
+    return reasoning.origin == "claude" if reasoning else ID_MARK in str(item.get("call_id"))
+
+
+RESPONSES = Responses()

@@ -1,0 +1,95 @@
+"""How reasoning travels through a client whose protocol has no place for it.
+
+Any reasoning can be written as text and a signature, which Converse and Messages clients send
+back. For OpenAI's clients that goes into a call's id, the one field that all of them return.
+Clients store both, so a new form needs a new number, and the old one must still open.
+"""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, get_args
+
+from toolmask.core.json_data import Json, compact_json, filled
+from toolmask.core.messages import Origin, Reasoning
+from toolmask.core.shapes import expect, given, objects, parse_json, typed
+
+ID_MARK = "__thinking1_"
+OWN = "toolmask:"
+_PACKED, _WHOLE = f"{OWN}1:", f"{OWN}whole1:"
+
+
+def signature_of(reasoning: Reasoning) -> str:
+    if reasoning.origin == "claude":
+        return str(reasoning.opaque.get("signature", ""))
+    if reasoning.origin == "chat" and reasoning.opaque.keys() == {"field"}:
+        return f"{OWN}{reasoning.opaque['field']}"
+    return _PACKED + _pack([reasoning.origin, reasoning.opaque])
+
+
+def signed(text: str, signature: str) -> Reasoning:
+    if not signature.startswith(OWN):
+        return Reasoning("claude", text, filled(signature=signature))
+    match _unpack(signature.removeprefix(_PACKED)):
+        case [origin, dict(opaque)] if origin in get_args(Origin):
+            return Reasoning(origin, text, opaque)
+    return Reasoning("chat", text, {"field": signature.removeprefix(OWN)})
+
+
+def is_claudes(signature: object) -> bool:
+    return isinstance(signature, str) and bool(signature) and not signature.startswith(OWN)
+
+
+def as_block(reasoning: Reasoning) -> Json:
+    """The value of Converse's `reasoningContent`."""
+    if "redacted" in reasoning.opaque:
+        return {"redactedContent": reasoning.opaque["redacted"]}
+    return {"reasoningText": {"text": reasoning.text, **filled(signature=signature_of(reasoning))}}
+
+
+def from_block(block: Json, where: str) -> Reasoning:
+    if "redactedContent" in block:
+        return Reasoning("claude", "", {"redacted": typed(block, "redactedContent", str, where)})
+    fields = typed(block, "reasoningText", dict, where)
+    return signed(given(fields, "text", str, where), given(fields, "signature", str, where))
+
+
+def packed(reasoning: Reasoning) -> str:
+    """For a Responses client, in place of OpenAI's encrypted reasoning."""
+    return _WHOLE + _pack(as_block(reasoning))
+
+
+def unpacked(text: str) -> Reasoning | None:
+    try:
+        is_ours = text.startswith(_WHOLE)
+        return (
+            from_block(expect(_unpack(text.removeprefix(_WHOLE)), dict, "it"), "it")
+            if is_ours
+            else None
+        )
+    except ValueError:
+        return None
+
+
+def with_reasoning(call_id: str, reasoning: Sequence[Reasoning]) -> str:
+    return call_id + ID_MARK + _pack([*map(as_block, reasoning)]) if reasoning else call_id
+
+
+def split_reasoning(call_id: str) -> tuple[str, list[Reasoning]]:
+    """An id that a client has cut short has lost its reasoning, but is still an id."""
+    own, _, packed = call_id.partition(ID_MARK)
+    try:
+        blocks = objects(expect(_unpack(packed), list, "the id"), "the id") if packed else ()
+        return own, [from_block(block, where) for block, where in blocks]
+    except ValueError:
+        return own, []
+
+
+def _pack(value: object) -> str:
+    return base64.urlsafe_b64encode(compact_json(value).encode()).decode().rstrip("=")
+
+
+def _unpack(text: str) -> Any:
+    try:
+        return parse_json(base64.urlsafe_b64decode(text.encode() + b"=="), "packed reasoning")
+    except ValueError:
+        return None

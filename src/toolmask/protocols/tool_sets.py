@@ -1,0 +1,56 @@
+"""Recognises a list of tool definitions that was read before."""
+
+import copy
+import hashlib
+import threading
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
+
+from toolmask.core.json_data import compact_json
+from toolmask.core.shapes import check_depth
+from toolmask.core.tool import ToolSet
+from toolmask.protocols.tools import quick_name, read_tools
+
+_CACHED_BYTES = 384 * 2**20
+# What a set keeps alive: its definitions as Python objects, their word index, and their vectors.
+_BYTES_PER_CHARACTER, _BYTES_PER_TOOL, _BYTES_PER_SET = 16, 10_000, 50_000
+
+
+@dataclass(frozen=True)
+class _Entry:
+    definitions: list[Any]
+    tools: ToolSet
+    size: int
+
+
+class ToolSets:
+    def __init__(self) -> None:
+        self._by_digest = LRUCache[str, _Entry](_CACHED_BYTES, lambda entry: entry.size)
+        self._by_names = WeakValueDictionary[int, _Entry]()
+        self._lock = threading.Lock()
+
+    def read(self, definitions: list[Any]) -> ToolSet:
+        # Comparing with a copy is many times faster than hashing or parsing the definitions.
+        names = hash(tuple(map(quick_name, definitions)))
+        entry = self._by_names.get(names)
+        if entry is None or entry.definitions != definitions:
+            entry = self._entry(definitions)
+        with self._lock:
+            if entry.size <= _CACHED_BYTES:
+                entry = self._by_digest.setdefault(entry.tools.digest, entry)
+                self._by_names[names] = entry
+        return entry.tools
+
+    def _entry(self, definitions: list[Any]) -> _Entry:
+        check_depth(definitions, "tools")
+        text = compact_json(definitions)
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        with self._lock:
+            if known := self._by_digest.get(digest):
+                return known
+        kept = copy.deepcopy(definitions)  # So that a caller's later edit is noticed.
+        size = _BYTES_PER_SET + _BYTES_PER_CHARACTER * len(text) + _BYTES_PER_TOOL * len(kept)
+        return _Entry(kept, ToolSet(read_tools(kept), digest), size)

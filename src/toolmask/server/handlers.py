@@ -1,0 +1,181 @@
+"""What each route does."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from toolmask.core.errors import InputError, RequestError
+from toolmask.core.json_data import Json, compact_json
+from toolmask.core.shapes import expect, quoted
+from toolmask.core.threads import in_thread
+from toolmask.core.waits import Waits
+from toolmask.gateway.counting import count_tokens
+from toolmask.gateway.delivery import WholeDelivery
+from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.relay import Relay
+from toolmask.gateway.select_route import select
+from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.bridge import ModelCall
+from toolmask.protocols.messages.view import INVOKE
+from toolmask.protocols.model_lists import model_entry, model_list
+from toolmask.protocols.responses.view import RESPONSES
+from toolmask.server.responding import Incoming, json_response
+from toolmask.transports.http import Outgoing, passed_headers
+from toolmask.upstreams.upstream import Route, check
+
+_LONGEST_MODEL_ID = 2048
+_STORED = re.compile(r"(responses|conversations)(/[\w-]+){0,3}", re.ASCII)
+
+
+@dataclass(frozen=True, slots=True)
+class Handlers:
+    gateway: Gateway
+    waits: Waits
+
+    async def answer(
+        self, protocol: Protocol, streams: bool | None, incoming: Incoming
+    ) -> Response | None:
+        """`streams` is None where the body says."""
+        return await self._answer(
+            _call(protocol, streams, incoming, await incoming.body()), incoming
+        )
+
+    async def _answer(self, call: ModelCall, incoming: Incoming) -> Response | None:
+        if call.streams:
+            relay = Relay(call, incoming.framing, incoming.write, self.waits)
+            async with relay.keeping_alive():
+                await self.gateway.answer(call, incoming.caller.key, relay, incoming.record)
+            return None
+        whole = WholeDelivery()
+        await self.gateway.answer(call, incoming.caller.key, whole, incoming.record)
+        return Response(whole.content or compact_json(whole.reply), media_type="application/json")
+
+    async def invoke(self, streams: bool, incoming: Incoming) -> Response | None:
+        body: Json = {}
+        with suppress(InputError):
+            body = await incoming.body()
+        call, planner = _call(INVOKE, streams, incoming, body), self.gateway.planner
+        if INVOKE.takes(body):
+            return await self._answer(call, incoming)
+        route = self._own_route(INVOKE, "InvokeModel with a body that is not Anthropic's Messages")
+        model = incoming.record.model = planner.models.admitted(call.model)
+        labels = {
+            name: text for name, text in call.headers.items() if name in ("accept", "content-type")
+        }
+        operation, sent = (
+            route.streamed if streams else route.whole,
+            planner.models.alias(model) or model,
+        )
+        await self._pass_on(
+            route, Outgoing(operation, sent, incoming.content, labels | call.own_headers), incoming
+        )
+        return None
+
+    async def stored(self, incoming: Incoming) -> None:
+        """What OpenAI keeps: responses and conversations to get, cancel, compact or delete."""
+        request, models = incoming.request, self.gateway.planner.models
+        if not _STORED.fullmatch(path := request.scope["path"].partition("/v1/")[2]):
+            await self.no_route(incoming)
+        route = self._own_route(RESPONSES, "a request for what the service has stored")
+        body = await incoming.body() if incoming.content else {}
+        call = _call(RESPONSES, False, incoming, body)
+        if call.model:
+            model = incoming.record.model = models.admitted(call.model)
+            to = Address(RESPONSES, models.alias(model) or model, call.profile, bool(call.streams))
+            body, _ = RESPONSES.addressed(body, {}, to)
+        content = await in_thread(lambda: compact_json(body).encode()) if incoming.content else None
+        operation = f"{path}?{request.url.query}"
+        await self._pass_on(
+            route,
+            Outgoing(operation, "", content, call.own_headers, call.credentials, request.method),
+            incoming,
+        )
+
+    def _own_route(self, protocol: Protocol, what: str) -> Route:
+        route = self.gateway.planner.upstream.own_route(protocol)
+        if route is None or route.protocol is not protocol:
+            raise InputError(f"{what} is not supported by this upstream")
+        return route
+
+    async def _pass_on(self, route: Route, request: Outgoing, incoming: Incoming) -> None:
+        async with route.transport.open(request) as response:
+            await check(response, route.protocol)
+            incoming.record.passed_headers = passed_headers(response)
+            await incoming.start(
+                response.status_code, response.headers.get("content-type", "application/json")
+            )
+            async for data in response.aiter_bytes():
+                await incoming.write(data)
+
+    async def count(self, protocol: Protocol, incoming: Incoming) -> Response:
+        call, planner = (
+            _call(protocol, False, incoming, await incoming.body()),
+            self.gateway.planner,
+        )
+        reply, is_estimate = await count_tokens(planner.upstream, planner.models, call)
+        return json_response(
+            reply, headers={"x-toolmask-estimate": "true"} if is_estimate else None
+        )
+
+    async def select(self, incoming: Incoming) -> Response:
+        answer = await select(
+            self.gateway, await incoming.body(), incoming.caller.key, incoming.record
+        )
+        return await in_thread(lambda: json_response(answer))
+
+    async def models(self, incoming: Incoming) -> Response:
+        entries = await self.gateway.planner.models.entries(incoming.caller.upstream_credentials)
+        if not (wanted := incoming.request.path_params.get("model")):
+            return json_response(model_list(entries))
+        for entry in entries:
+            if entry["id"] == wanted:
+                return json_response(model_entry(entry))
+        raise RequestError(404, f"the model {quoted(wanted)} is not in /v1/models")
+
+    async def health(self, _: object) -> Response:
+        planner = self.gateway.planner
+        await (live := planner.live).refresh()
+        status = (
+            "no artifact" if live.selector is None else "stale artifact" if live.fault else "ready"
+        )
+        share = {"share": live.release.share} if live.release.share < 1 else {}
+        return json_response(
+            {"status": status, "artifact": live.version, "policy": planner.policy, **share}
+        )
+
+    async def no_route(self, incoming: Incoming) -> None:
+        raise RequestError(
+            404,
+            "no such route; use POST /v1/chat/completions, /v1/responses, /v1/messages, "
+            "/model/{id}/converse, /model/{id}/invoke or /v1/select, or GET /v1/models or /health",
+        )
+
+
+def _call(protocol: Protocol, streams: bool | None, incoming: Incoming, body: Json) -> ModelCall:
+    named, asks_to_stream = protocol.named_model(body)
+    model = incoming.request.path_params.get("model", named)
+    # Some servers have one model, and take a request that names none.
+    model = "" if model is None else expect(model, str, "model")
+    is_blank = not model.strip(" .") and (bool(model) or "model" in incoming.request.path_params)
+    if is_blank or not model.isprintable() or len(model) > _LONGEST_MODEL_ID:
+        raise InputError("model must be the id of a model")
+    is_plain = incoming.content.startswith(b"{") and incoming.content[1:2] != b"\0"  # As UTF-8 is.
+    return ModelCall(
+        protocol=protocol,
+        model=model,
+        body=body,
+        content=incoming.content if is_plain else None,
+        streams=asks_to_stream if streams is None else streams,
+        headers=_joined(incoming.request.headers.items()),
+        credentials=incoming.caller.upstream_credentials,
+    )
+
+
+def _joined(headers: list[tuple[str, str]]) -> dict[str, str]:
+    """A header that is given twice is one list."""
+    joined: dict[str, str] = {}
+    for name, text in headers:
+        joined[name] = f"{joined[name]},{text}" if name in joined else text
+    return joined

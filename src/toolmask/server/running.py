@@ -1,0 +1,33 @@
+"""Runs the app on a socket."""
+
+import socket
+import sys
+
+import uvicorn
+from starlette.applications import Starlette
+
+from toolmask.core.errors import SetupError
+
+# Longer than a proxy in front keeps a connection, or it could reuse one as we close it.
+_KEEP_ALIVE_SECONDS = 3600
+# Beside a thread that reads a large request, every other waits this long at each of its turns.
+_SWITCH_SECONDS = 0.0005
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise SetupError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    # Accepted sockets inherit this. Without it each answer waits 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def run(app: Starlette, listener: socket.socket) -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_SECONDS
+    )
+    uvicorn.Server(config).run([listener])

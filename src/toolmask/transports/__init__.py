@@ -1,0 +1,1 @@
+"""How bytes reach a model service, and how a stream is framed."""

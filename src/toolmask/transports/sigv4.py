@@ -1,0 +1,103 @@
+"""Has boto3 find the endpoint and sign a request that we then send ourselves.
+
+boto3 cannot cancel a call in flight. Its model would also refuse fields newer than itself, and
+encode images a second time.
+"""
+
+import ssl
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Any, NoReturn
+
+import httpx2
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
+
+from toolmask.aws import aws_client, aws_setting, forget_settings
+from toolmask.core.errors import RequestError, SetupError
+from toolmask.core.json_data import Json
+from toolmask.core.threads import in_thread
+from toolmask.transports.http import Http, Outgoing
+
+_PASSED_HEADERS = ("accept", "content-type", "x-amzn-bedrock-")
+
+
+class _Signed(Exception):
+    def __init__(self, request: Any) -> None:
+        self.request = request
+
+
+class AwsTransport:
+    def __init__(self, service: str, title: str, parameters: Callable[[Outgoing], Json]) -> None:
+        """`parameters` gives those that boto3 needs to make the request's path."""
+        self._service, self._title, self._parameters = service, title, parameters
+        self._http = Http(title, _certificates())
+        self._client: Any = None
+        self._lock = threading.Lock()
+
+    @asynccontextmanager
+    async def open(self, request: Outgoing) -> AsyncIterator[httpx2.Response]:
+        signed = await in_thread(lambda: self._sign(request))
+        headers = dict(signed.headers)
+        async with self._http.open(signed.method, signed.url, headers, signed.body) as response:
+            yield response
+
+    def _sign(self, request: Outgoing) -> Any:
+        """May block, to renew the credentials."""
+        try:
+            getattr(self._connected(), request.operation)(Own=request, **self._parameters(request))
+        except _Signed as signed:
+            return signed.request
+        except (BotoCoreError, ClientError) as error:
+            self._client = None
+            forget_settings()
+            # A fault of the set-up is a 4xx, so that clients do not retry.
+            message = f"the gateway cannot call {self._title}: {_cause(error)}"
+            raise RequestError(403, message) from error
+        raise AssertionError("boto3 sent the request itself")
+
+    def _connected(self) -> Any:
+        """Made on first use: /v1/select needs no AWS account."""
+        with self._lock:
+            if self._client is None:
+                client = aws_client(self._service, attempts=1)
+                client.meta.events.register("provide-client-params", _take_own)
+                client.meta.events.register("before-call", _put_own)
+                client.meta.events.register("before-send", _hand_over)
+                self._client = client
+            return self._client
+
+
+def _certificates() -> ssl.SSLContext | bool:
+    if not (bundle := aws_setting("ca_bundle")):
+        return True
+    try:
+        return ssl.create_default_context(cafile=bundle)
+    except OSError as error:
+        raise SetupError(f"cannot read the AWS CA bundle {bundle}: {error.strerror}") from error
+
+
+def _take_own(params: Json, context: Json, **_: object) -> None:
+    context["own"] = params.pop("Own")
+
+
+def _put_own(params: Json, context: Json, **_: object) -> None:
+    request: Outgoing = context.pop("own")
+    params["body"] = request.content
+    passed = {n.title(): v for n, v in request.headers.items() if n.startswith(_PASSED_HEADERS)}
+    params["headers"] = {"Content-Type": "application/json"} | params["headers"] | passed
+
+
+def _hand_over(request: Any, **_: object) -> NoReturn:
+    raise _Signed(request)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, NoCredentialsError):
+        return "it has no AWS credentials. Set AWS_PROFILE, or start it with --upstream URL"
+    if isinstance(error, NoRegionError):
+        return (
+            "it has no AWS region. Set AWS_DEFAULT_REGION and AWS credentials, "
+            "or start it with --upstream URL"
+        )
+    return " ".join(str(error).split())
