@@ -42,11 +42,12 @@ _ODD: list[Any] = [
     [[]],
     [None],
 ]
-_KEYS = (
-    "allowed_tools anthropic_beta cache_control cachePoint custom defer_loading document file function_call "
-    "guardContent input_file json namespace parts refusal thinking tool_addition tool_reference toolChoice url "
-    "$ref $defs $id $schema additionalProperties allOf anyOf const enum items nullable oneOf pattern required"
-)
+_KEYS = """
+allowed_tools anthropic_beta cache_control cachePoint custom defer_loading document file
+function_call guardContent input_file json namespace parts refusal thinking tool_addition
+tool_reference toolChoice url $ref $defs $id $schema additionalProperties allOf anyOf const enum
+items nullable oneOf pattern required
+"""
 _SCHEMA: Json = {
     "type": "object",
     "properties": {

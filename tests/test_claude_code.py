@@ -14,10 +14,11 @@ pytestmark = pytest.mark.system
 
 
 @pytest.mark.parametrize("form", ["anthropic", "bedrock"])
-def test_a_tool_loop_with_thinking(tmp_path, form):
+@pytest.mark.parametrize("loader", ["claude", "gateway"])
+def test_a_tool_loop_with_thinking(tmp_path, form, loader):
     assert CLAUDE.exists(), "run .ci/install-claude-code"
     isolated = "unshare", "--map-root-user", "--net"
-    run(*isolated, sys.executable, "-m", "tests.support.claude_code", form, tmp_path)
+    run(*isolated, sys.executable, "-m", "tests.support.claude_code", form, loader, tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["output"].strip(), report["refusals"]) == (CLOSING_TEXT, [])
     history = json.dumps(report["last"]["messages"])

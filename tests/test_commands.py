@@ -216,4 +216,6 @@ def test_a_streamed_invoke_log_has_its_reply(tmp_path):
         "output": {"outputBodyJson": [*message_events(said, "m")]},
     }
     log = write_lines(tmp_path / "log.jsonl", [record])
-    assert '"calls": 1' in invoke("eval", log, "--tools", TOOLS_FILE, "--json").stdout
+    assert json.loads(invoke("eval", log, "--tools", TOOLS_FILE, "--json").stdout)[
+        "transitions"
+    ] == [[None, "get_order", 1]]

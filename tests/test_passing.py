@@ -102,6 +102,21 @@ def test_what_we_cannot_read_is_forwarded_untouched(serve, openai_server, odd):
     assert response.headers["x-toolmask-reason"] == "unreadable request"
 
 
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/responses", {"input": [{"role": "assistant", "content": True}]}),
+        ("/v1/responses", {"input": [{"role": "user", "content": []}], "tools": [{"name": "a"}]}),
+        ("/v1/messages", {"messages": [{"role": "user"}], "tools": [{"name": "a"}]}),
+    ],
+)
+def test_what_the_fuzzer_found_is_no_500(serve, openai_server, path, body):
+    openai_server.has_responses = False
+    for option in ([], ["--upstream", openai_server.url]):
+        gateway = serve("--encoding", "soft", *option)
+        assert gateway.post(path, body | {"model": MODEL}).status_code in (200, 400)
+
+
 def test_a_request_that_the_service_read_and_dropped_is_not_sent_again(serve, upstream, records):
     model, option = upstream
 

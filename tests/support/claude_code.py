@@ -1,6 +1,7 @@
 """Runs Claude Code against a gateway and a stand-in, all in this process's network namespace.
 
-Arguments: `anthropic` or `bedrock`, and a folder. It writes `report.json` there.
+Arguments: `anthropic` or `bedrock`, who loads tools (`claude` or `gateway`), and a folder.
+ It writes `report.json` there.
 """
 
 import fcntl
@@ -41,7 +42,7 @@ def bring_up_loopback():
         fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
 
 
-def claude(form, url, home):
+def claude(form, loader, url, home):
     if form == "anthropic":
         own = {
             "ANTHROPIC_BASE_URL": url,
@@ -55,6 +56,7 @@ def claude(form, url, home):
             "AWS_REGION": "us-east-1",
         }
         own |= {"AWS_BEARER_TOKEN_BEDROCK": KEY, "ANTHROPIC_MODEL": MODEL}
+    own |= {"ENABLE_TOOL_SEARCH": "false"} if loader == "gateway" else {}
     shop = {
         "command": sys.executable,
         "args": ["-m", "tests.support.mcp_server"],
@@ -78,9 +80,13 @@ def claude(form, url, home):
     )
 
 
-def main(form, folder):
+def main(form, loader, folder):
     def respond(received):
         done = sum(f"{name.rpartition('__')[2]} ran" in str(received.body) for name, _ in CALLS)
+        if "ToolSearch" in received.tool_names and CALLS[0][0] not in received.tool_names:
+            return Turn(
+                [("ToolSearch", {"query": f"select:{','.join(dict(CALLS))}", "max_results": 5})]
+            )
         return Turn(CALLS[done : done + 1] if received.tool_names else [])
 
     bring_up_loopback()
@@ -91,7 +97,7 @@ def main(form, folder):
         upstream = f"anthropic:{model.url}" if form == "anthropic" else "bedrock"
         options = "--upstream", upstream, "--keys", KEY, "--control", "0", "--select-seconds", "120"
         with running(*options) as gateway:
-            result = claude(form, gateway.url, home)
+            result = claude(form, loader, gateway.url, home)
     report = {
         "output": result.stdout + result.stderr,
         "refusals": model.refusals,
@@ -103,4 +109,4 @@ def main(form, folder):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]))
+    main(*sys.argv[1:3], Path(sys.argv[3]))

@@ -163,7 +163,7 @@ def message(said, model):
     }
     stop = {"stop_reason": "tool_use" if said.calls else "end_turn", "stop_sequence": None}
     return {
-        "id": "msg_1",
+        "id": f"msg_{said.number}",
         "type": "message",
         "role": "assistant",
         "model": model,

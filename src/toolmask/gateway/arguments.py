@@ -2,15 +2,18 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
+from itertools import count
 from typing import Any
 
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.shapes import json_object
 
 _SECONDS = 0.05
+_STEPS = 200
+"""Keywords to apply, and one more for each character of the arguments."""
 # Leaving a keyword out can only let more pass, so long as none of these negates another. Patterns
 # are left out because they are ECMA-262's, and because matching one cannot be stopped.
 _KEYWORDS = (
@@ -18,7 +21,7 @@ _KEYWORDS = (
     *("maxLength", "maximum", "minItems", "minLength", "minimum", "prefixItems", "properties"),
     *("required", "type"),
 )
-_deadline: ContextVar[float] = ContextVar("deadline")
+_limits: ContextVar[tuple[float, Iterator[int]]] = ContextVar("limits")
 
 
 def fits(arguments: str, schema: Json) -> bool:
@@ -26,7 +29,7 @@ def fits(arguments: str, schema: Json) -> bool:
     if (values := json_object(arguments)) is None:
         return False
     validator = _validator()
-    _deadline.set(time.thread_time() + _SECONDS)
+    _limits.set((time.thread_time() + _SECONDS, count(_STEPS + len(arguments), -1)))
     try:
         return bool(
             validator(json.loads(compact_json(schema), object_hook=_tamed)).is_valid(values)
@@ -69,5 +72,6 @@ def _in_time(check: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _check_time() -> None:
-    if time.thread_time() > _deadline.get():
+    deadline, steps_left = _limits.get()
+    if next(steps_left) < 0 or time.thread_time() > deadline:
         raise TimeoutError

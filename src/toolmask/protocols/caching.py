@@ -63,7 +63,7 @@ def placed(
     if depth >= CacheDepth.MESSAGES and not in_messages:
         # The cache looks back only 20 blocks, so the previous request's end is marked as well.
         for index in [i for i, m in enumerate(messages) if m["role"] == "user"][:-3:-1]:
-            if room > 0 and (content := marked(messages[index]["content"], anywhere)):
+            if room > 0 and (content := marked(messages[index].get("content"), anywhere)):
                 messages[index], room = messages[index] | {"content": content}, room - 1
     if CachePoint("1h") not in theirs:  # No point with a shorter life may come before that one.
         wants_system = depth >= CacheDepth.SYSTEM and not in_system

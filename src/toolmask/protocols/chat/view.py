@@ -77,8 +77,8 @@ class Chat(Protocol):
 
     def with_hint(self, body: Json, hint: str) -> Json:
         """Within the last message, since some templates allow no two in a row from the user."""
-        *earlier, last = body["messages"]
-        if last["role"] not in ("user", "tool"):
+        *earlier, last = body.get("messages") or [{}]
+        if last.get("role") not in ("user", "tool"):
             return body
         if isinstance(content := last.get("content") or "", list):
             content = [*content, {"type": "text", "text": hint}]

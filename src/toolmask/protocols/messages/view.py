@@ -87,9 +87,11 @@ class Messages(Protocol):
             for b in blocks_of(m)
             if "tool" in b
         )
-        if any(changes) or any(
-            t.get("defer_loading") or "tool_search" in str(t.get("type")) for t in tools
-        ):
+        # Claude Code's is a tool of its own, and comes before anything is deferred.
+        searches = (
+            t for t in tools if "tool_search" in str(t.get("type")) or t.get("name") == "ToolSearch"
+        )
+        if any(changes) or any(searches) or any(tool.get("defer_loading") for tool in tools):
             return Reason.OWN_SEARCH
         is_run_by_service = body.get("mcp_servers") or any(
             "allowed_callers" in tool for tool in tools

@@ -129,8 +129,8 @@ def _said(item: Json, where: str) -> Iterator[Json]:
         name = qualified(call.namespace, call.name)
         yield {"type": "tool_use", "id": call.id, "name": name, "input": call.arguments}
     elif "role" in item:
-        content = item.get("content") or []
-        yield from [{"text": content}] if isinstance(content, str) else content
+        is_plain = isinstance(content := item.get("content"), str)
+        yield from [{"text": content}] if is_plain else given(item, "content", list, where)
 
 
 def _members(tool: Json, where: str) -> Iterator[Json]:
