@@ -1,161 +1,294 @@
-"""The bill under `cheapest`: test splits replayed through the gateway to a billing stand-in."""
+"""A real agent's bill through the gateway, over that of the same agent sent direct."""
 
+import io
+import json
 import os
-import random
 from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stdout
-from dataclasses import dataclass
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import chain, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import click
 import httpx2
 
-from benchmarks.data import SETS, data_argument
-from benchmarks.loopback import conversations, model_calls, scratch_folder, tools_of
+from benchmarks.acting import CLIENTS, Client, Step, steps_of
+from benchmarks.data import data_argument
+from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
 from tests.support.gateway import Clock, running
-from tests.support.logs import invoke
 from tests.support.prompt_cache import PromptCache
-from tests.support.standins import BedrockStandIn
-from tests.support.translating import converse_request
+from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn
 from tests.support.turns import Turn
+from toolmask import Selector
 from toolmask.core.json_data import Json
-from toolmask.core.model import CacheDepth
-from toolmask.evaluation.bill import PAUSES, SECONDS_PER_CALL
+from toolmask.models.profiles import ModelProfiles
 
-_SAMPLE = 100
+SETS = ("livemcp", "traject", "bfcl-multi-turn", "tau-airline")
+_SAMPLE, _SECONDS_PER_CALL, _OUTPUT_PRICE = 20, 10, 5
 _FILLER = "The quarterly figures were reviewed. "
+_HAIKU, _SONNET = "us.anthropic.claude-haiku-5-5", "us.anthropic.claude-sonnet-5-5"
+
+Logs = list[list[Step]]
+
+
+def filler(tokens: int) -> str:
+    return _FILLER * (4 * tokens // len(_FILLER))
+
+
+def long_loops(logs: Logs, length: int = 100, count: int = 3) -> Logs:
+    """Conversations in a row as one, with results of 2,000 tokens."""
+    steps = (
+        replace(s, results=[r[:8000] + filler(2000 - len(r) // 4) for r in s.results])
+        for s in cycle(chain(*logs))
+    )
+    loops = [[*islice(steps, length)] for _ in range(count)]
+    return [[replace(first, heard=first.heard or "Go on."), *rest] for first, *rest in loops]
+
+
+def one_shots(logs: Logs, tokens: int = 0) -> Logs:
+    """150 requests, of which one in 15 is continued."""
+    logs = [*islice(cycle(logs), 150)]
+    openings = [
+        replace(log[0], heard=f"File {i}. {filler(tokens)}\n{log[0].heard}")
+        for i, log in enumerate(logs)
+    ]
+    return [
+        [first, *log[1:2] * (i % 15 == 7)]
+        for i, (first, log) in enumerate(zip(openings, logs, strict=True))
+    ]
 
 
 @dataclass(frozen=True)
-class Scenario:
-    model: str = "us.anthropic.claude-haiku-5-5"
-    read: float = 0.1
-    minimum: int = 512
-    trained: bool = True
-    system_tokens: int = 0
-    history_tokens: int = 0
-    result_tokens: int = 0
-    thinks: bool = False
+class Case:
+    client: str = "messages"
+    model: str = _HAIKU
+    is_whole_split: bool = False
+    traffic: Callable[[Logs], Logs] = list
+    system_tokens: int = 10_000
+    thought_tokens: int = 25
+    caches_history: bool = True
+    pause: int = 0
+    replicas: int = 1
+    restarts: bool = False
+    loads_ahead: bool = True
+    refuses: str = ""
+    ignores: str = ""
+    options: tuple[str, ...] = ()
 
 
-MAIN = "Trained"
-SCENARIOS = {
-    MAIN: Scenario(),
-    "Untrained": Scenario(trained=False),
-    "A shared system prompt of 10,000 tokens": Scenario(system_tokens=10_000),
-    "50,000 tokens of earlier history": Scenario(history_tokens=50_000),
-    "A first result of 50,000 tokens": Scenario(result_tokens=50_000),
-    "Reads at 0.05": Scenario("us.anthropic.claude-sonnet-5-5", read=0.05),
-    "A minimum of 4,096 tokens": Scenario("us.anthropic.claude-haiku-4-5", minimum=4096),
-    "Signed thinking": Scenario(thinks=True),
+_OLDER, _GPT = (
+    Case(model="us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
+    Case("responses", "gpt-5.4"),
+)
+CASES = {
+    **{f"A {name} client": Case(name, is_whole_split=True) for name in CLIENTS},
+    "Loading nothing ahead": Case(
+        is_whole_split=True, loads_ahead=False, options=("--loading", "append")
+    ),
+    "Thoughts of 200 tokens": Case(thought_tokens=200),
+    "Reads at 0.05": Case(model=_SONNET),
+    "Reads at 0.025": Case(model="us.anthropic.claude-fable-5-1"),
+    "A cold cache": Case(pause=3600),
+    "Loops of 100 steps": Case(traffic=long_loops),
+    "Loops of 40 steps, reads at 0.05": Case(
+        model=_SONNET, traffic=lambda logs: long_loops(logs, 40, 5)
+    ),
+    "One-shot": Case(traffic=one_shots),
+    "One-shot of 10,000 tokens, caching only tools": Case(
+        traffic=lambda logs: one_shots(logs, 10_000), system_tokens=0, caches_history=False
+    ),
+    "A new process for every conversation": Case(restarts=True),
+    "Four replicas with no shared store": Case(replicas=4),
+    "tool_addition refused": Case(refuses="tool_addition"),
+    "tool_addition ignored": Case(ignores="additions"),
+    "Deferral refused": Case(refuses="defer_loading"),
+    "Deferral ignored": Case(ignores="deferral"),
+    "tool_reference": _OLDER,
+    "tool_reference refused": replace(_OLDER, refuses="tool_reference"),
+    "tool_reference ignored": replace(_OLDER, ignores="additions"),
+    "additional_tools": _GPT,
+    "additional_tools refused": replace(_GPT, refuses="additional_tools"),
+    "additional_tools ignored": replace(_GPT, ignores="additions"),
+    "Replacing, with a cold cache": replace(_OLDER, pause=3600, options=("--loading", "replace")),
+    "Replacing, with four replicas": replace(_OLDER, replicas=4, options=("--loading", "replace")),
 }
 
 
-def padded(messages: list[Json], number: int, scenario: Scenario) -> list[Json]:
-    def filler(tokens: int) -> str:
-        return _FILLER * (4 * tokens // len(_FILLER))
+class Model:
+    """A stand-in that thinks at every call, asks by name for a tool that it lacks, and bills."""
 
-    system = [message for message in messages if message["role"] == "system"]
-    rest = [dict(message) for message in messages if message["role"] != "system"]
-    if scenario.system_tokens:
-        system.append({"role": "system", "content": filler(scenario.system_tokens)})
-    if scenario.history_tokens:
-        earlier = f"Keep file {number} in mind. {filler(scenario.history_tokens)}"
-        rest[:0] = [
-            {"role": "user", "content": earlier},
-            {"role": "assistant", "content": "Noted."},
+    def __init__(self, service: Any, case: Case, clock: Clock) -> None:
+        self.service, self.output, self.calls = service, 0, 0
+        profile = ModelProfiles().of(case.model)
+        service.cache = PromptCache(
+            clock, profile.cache_read, profile.cache_write, profile.cache_minimum
+        )
+        service.thinks, service.thought, service.requests = (
+            True,
+            filler(case.thought_tokens),
+            deque(maxlen=1),
+        )
+        service.output_tokens = self._written
+
+    def _written(self, said: Any) -> int:
+        tokens = len(said.thought + said.text + json.dumps(said.calls)) // 4
+        self.output, self.calls = self.output + tokens, self.calls + 1
+        return tokens
+
+    def means_to(self, step: Step) -> None:
+        def respond(received: Any) -> Any:
+            is_ready = all(name in received.tool_names for name, _ in step.calls)
+            return Turn(step.calls, step.text if is_ready else "")
+
+        self.service.respond = respond
+
+    @property
+    def bill(self) -> float:
+        return float(self.service.cache.billed + _OUTPUT_PRICE * self.output)
+
+
+def act(
+    log: list[Step], client: Client, model: Model, clock: Clock, send: Callable[[str, Json], Json]
+) -> None:
+    for step in log:
+        clock.now += _SECONDS_PER_CALL
+        if step.heard:
+            client.hear(step.heard)
+        model.means_to(step)
+        client.take(send(*client.request()), step.results)
+
+
+@cache
+def _selector() -> Selector:
+    return Selector()
+
+
+def _gateways(case: Case, url: str, scratch: Path, clock: Clock, stack: ExitStack) -> Iterator[str]:
+    options = [
+        "--control",
+        "0",
+        *case.options,
+        *(["--upstream", url] if "gpt" in case.model else []),
+    ]
+    states = (str(scratch / str(number)) for number in range(case.replicas))
+    return cycle(
+        [
+            stack.enter_context(running(*options, "--state", state, clock=clock)).url
+            for state in states
         ]
-    for result in [message for message in rest if message["role"] == "tool"][:1]:
-        result["content"] += filler(scenario.result_tokens)
-    return system + rest
-
-
-def carry_ids(messages: list[Json], position: int, answer: Json) -> None:
-    """Gives the logged calls the ids that came back, and with them the signed reasoning."""
-    calls = zip(
-        messages[position].get("tool_calls") or [], answer.get("tool_calls", []), strict=True
     )
-    for offset, (logged, made) in enumerate(calls, 1):
-        logged["id"] = messages[position + offset]["tool_call_id"] = made["id"]
 
 
-def measure(folder: Path, artifact: Path, name: str, pause: int) -> tuple[float, float]:
-    """The bill as a ratio to all tools from cache, and the recall at the first try."""
-    scenario, tools, logs = SCENARIOS[name], tools_of(folder), conversations(folder)
-    if name != MAIN and len(logs) > _SAMPLE:
-        logs = random.Random(0).sample(logs, _SAMPLE)
-    clock, hits = Clock(), []
-    ours, baseline = (PromptCache(clock, scenario.read, minimum=scenario.minimum) for _ in range(2))
-    options = ["--control", "0", "--select-seconds", "600"]
-    options += ["--artifact", str(artifact)] if scenario.trained else []
-    with BedrockStandIn() as model, Path(os.devnull).open("w") as log, redirect_stdout(log):
-        os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = model.url
-        model.cache, model.strict, model.thinks, model.requests = (
-            ours,
+def _post(http: httpx2.Client, urls: Iterator[str], path: str, body: Json) -> Json:
+    return dict(http.post(next(urls) + path, json=body).raise_for_status().json())
+
+
+def measure(folder: Path, split: str, name: str) -> str:
+    """A request from `train` warms the cache, and is not counted."""
+    case, tools = CASES[name], tools_of(folder)
+    names = {tool["function"]["name"] for tool in tools}
+    logged = conversations(folder, split)[
+        : None if case.is_whole_split and split == "test" else _SAMPLE
+    ]
+    logs = case.traffic([steps for messages in logged if (steps := [*steps_of(messages, names)])])
+    warm_up = [*steps_of(conversations(folder, "train")[-1], names)][:1]
+    own = "".join(message["content"] for message in logged[0] if message["role"] == "system")
+    system = own + filler(case.system_tokens - len(own) // 4) if case.system_tokens else ""
+    is_gpt, clock, direct_clock, log = "gpt" in case.model, Clock(), Clock(), io.StringIO()
+    _selector().select("Hello", tools)
+    with ExitStack() as stack:
+        scratch, http = (
+            stack.enter_context(scratch_folder()),
+            stack.enter_context(httpx2.Client(timeout=600)),
+        )
+        ours = Model(
+            stack.enter_context(OpenAIStandIn() if is_gpt else BedrockStandIn()), case, clock
+        )
+        direct = Model(
+            stack.enter_context(OpenAIStandIn() if is_gpt else AnthropicStandIn()),
+            case,
+            direct_clock,
+        )
+        ours.service.refuses, ours.service.ignores = (
+            [case.refuses] * bool(case.refuses),
+            case.ignores,
+        )
+        direct.service.strict, os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = (
             False,
-            scenario.thinks,
-            deque(),
+            ours.service.url,
         )
-        with running(*options, clock=clock) as gateway, httpx2.Client(timeout=600) as http:
-            for number, logged in enumerate(logs):
-                messages = padded(logged, number, scenario)
-                clock.now += pause
-                for position in model_calls(messages)[bool(scenario.history_tokens) :]:
-                    clock.now += SECONDS_PER_CALL
-                    calls = messages[position].get("tool_calls") or []
-                    names = [call["function"]["name"] for call in calls]
-                    model.respond = lambda _, names=names: Turn(names)
-                    model.requests.clear()
-                    body = {
-                        "model": scenario.model,
-                        "messages": messages[:position],
-                        "tools": tools,
-                    }
-                    body |= {"reasoning_effort": "low"} if scenario.thinks else {}
-                    response = http.post(f"{gateway.url}/v1/chat/completions", json=body)
-                    answer = response.raise_for_status().json()["choices"][0]["message"]
-                    if scenario.thinks:
-                        carry_ids(messages, position, answer)
-                    hits += [name in model.requests[0].tool_names for name in names]
-                    whole = converse_request(body, scenario.model, cache=CacheDepth.MESSAGES)
-                    baseline.usage(scenario.model, whole)
-    return ours.billed / baseline.billed, sum(hits) / len(hits)
-
-
-def train(folder: Path, artifact: Path) -> None:
-    if not artifact.exists():
-        invoke(
-            "train", folder / "train.jsonl.gz", "--tools", folder / "tools.json", "--out", artifact
-        )
+        for context in (
+            redirect_stdout(log),
+            redirect_stderr(io.StringIO()),
+            patch("toolmask.loading.Selector", lambda **_: _selector()),
+        ):
+            stack.enter_context(context)
+        if not case.loads_ahead:
+            stack.enter_context(patch("toolmask.policy.appending._likely", lambda *_: []))
+        servers = stack.enter_context(ExitStack())
+        urls = _gateways(case, ours.service.url, scratch, clock, servers)
+        for number, steps in enumerate([warm_up, *logs]):
+            if number == 1:
+                before = ours.bill, direct.bill, ours.calls, len(log.getvalue())
+            if case.restarts:
+                servers.close()
+                urls = _gateways(case, ours.service.url, scratch, clock, servers)
+            clock.now, direct_clock.now = clock.now + case.pause, direct_clock.now + case.pause
+            terms = case.model, system, tools, case.caches_history
+            act(
+                steps,
+                CLIENTS[case.client](*terms),
+                ours,
+                clock,
+                partial(_post, http, urls),
+            )
+            act(
+                steps,
+                CLIENTS["responses" if is_gpt else "messages"](*terms),
+                direct,
+                direct_clock,
+                lambda path, body: direct.service.answer(path, {}, body, None)[2],
+            )
+    records = [*map(json.loads, log.getvalue()[before[3] :].splitlines())]
+    spent, saved = (
+        sum(record.get(field, 0) for record in records)
+        for field in ("cost_usd", "estimated_saving_usd")
+    )
+    ratio, extra = (
+        (ours.bill - before[0]) / (direct.bill - before[1]),
+        (ours.calls - before[2]) / len(records) - 1,
+    )
+    lost = ours.service.dropped or any(
+        "different conversation" in str(each) for each in ours.service.refusals
+    )
+    logged_ratio = f"logged {spent / (spent + saved):.2f}"
+    return f"{ratio:.2f}, {extra:.0%} ({logged_ratio}){', lost thinking' * bool(lost)}"
 
 
 @click.command(help=__doc__)
 @data_argument
-@click.option("--only", type=click.Choice(list(SCENARIOS)), multiple=True, default=list(SCENARIOS))
+@click.option("--only", multiple=True, default=[""], help="The cases whose names hold this.")
+@click.option("--sets", multiple=True, default=SETS, type=click.Choice(SETS))
 @click.option(
-    "--artifacts",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where each set's artifact is kept between runs.",
+    "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train alone."
 )
-def main(data: Path, only: tuple[str, ...], artifacts: Path | None) -> None:
-    with scratch_folder() as scratch, ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        folders = [(data / name, (artifacts or scratch) / name) for name in SETS]
-        for trained in [pool.submit(train, *pair) for pair in folders]:
-            trained.result()
+def main(data: Path, only: tuple[str, ...], sets: tuple[str, ...], split: str) -> None:
+    chosen = [name for name in CASES if any(part in name for part in only)]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
         rows = {
-            (name, spacing): [pool.submit(measure, *pair, name, pause) for pair in folders]
-            for name in only
-            for spacing, pause in PAUSES.items()
+            name: [pool.submit(measure, data / each, split, name) for each in sets]
+            for name in chosen
         }
         print_table(
-            ["Case", "Conversations", *SETS],
-            (
-                [*row, *("{:.3f} ({:.1%})".format(*cell.result()) for cell in cells)]
-                for row, cells in rows.items()
-            ),
+            ["Bill, and extra calls", *sets],
+            ([name, *(cell.result() for cell in cells)] for name, cells in rows.items()),
         )
 
 

@@ -70,11 +70,22 @@ class Alarms(Construct):
             3,
         )
         self._add(
-            "recall",
-            "The shortlist lacks needed tools. Run `toolmask rollback`, or train on fresh logs.",
-            signals.recall(DAY, fewest_calls=30),
-            95,
-            _BELOW,
+            "extra-calls",
+            "The model often has to ask for tools. Run `toolmask rollback`, or train on fresh logs.",
+            signals.extra_calls(DAY, fewest_requests=30),
+            60,
+        )
+        self._add(
+            "thinking-dropped",
+            "Conversations lost their reasoning. Run the saved query Appending; check the table.",
+            signals.metric(Metric.THINKING_DROPPED, HOUR),
+            1,
+        )
+        self._add(
+            "carrier-fallback",
+            "The service refused or ignored appended tools, so all are sent. Run `toolmask doctor`.",
+            signals.metric(Metric.CARRIER_FALLBACKS, HOUR),
+            1,
         )
         self._add(
             "negative-savings",

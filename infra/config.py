@@ -13,7 +13,7 @@ from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
 from toolmask.core.shapes import parse_json
 from toolmask.models.profiles import ModelProfiles
-from toolmask.policy.rules import Policy
+from toolmask.policy.rules import Loading, Policy
 from toolmask.settings import variables
 
 SELF_HOSTED = "self-hosted"
@@ -145,6 +145,8 @@ def _gateway_settings(given: Settings, models: tuple[str, ...]) -> dict[str, str
         raise SetupError("routing needs both -c smallModel= and -c largeModel=")
     return {
         "control": given.matching("control", *_SHARE),
+        "loading": given.choice("loading", ("", *Loading), ""),
+        "wait_tokens": given.matching("waitTokens", r"\d*", "a whole number"),
         "pin": given.text("pin"),
         "max_tools": given.matching("maxTools", *_COUNT),
         "max_context_tokens": given.matching("maxContextTokens", *_COUNT),

@@ -84,19 +84,23 @@ class Dashboard(Construct):
 
     def _quality(self) -> None:
         signals = self._signals
-        second_calls = signals.formula(
-            "100 * repeated / requests",
-            "Per 100 requests",
-            HOUR,
-            repeated=Metric.RECOVERIES,
-            requests=Metric.REQUESTS,
-        )
         self._section(
             "Does it miss tools?",
             _graph("Recall", signals.recall(Duration.hours(6))),
-            _graph("Second calls after a miss", second_calls),
+            _graph("Extra calls after a miss", signals.extra_calls(HOUR)),
             self._table("Why each list", QUERIES["Fallback levels"]),
-            note="Recall comes from observed and control conversations alone.",
+            note="Recall comes from conversations that were shown all tools.",
+        )
+        loading, losses = (
+            (Metric.APPENDED, Metric.TOOLS_LOADED),
+            (Metric.CARRIER_FALLBACKS, Metric.THINKING_DROPPED),
+        )
+        self._board.add_widgets(
+            _graph("Appending", *(signals.metric(metric, HOUR) for metric in loading)),
+            _graph(
+                "Fallbacks and lost reasoning", *(signals.metric(metric, HOUR) for metric in losses)
+            ),
+            self._table("By carrier", QUERIES["Appending"]),
         )
 
     def _health(self, alarms: Sequence[cloudwatch.IAlarm]) -> None:

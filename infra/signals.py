@@ -23,6 +23,9 @@ QUERIES = {
     + " by route",
     "Fallback levels": f"{_SELECTIONS} | stats count(*) as steps "
     "by method, fallback, fallback_level, reason | sort steps desc",
+    "Appending": f"{_SELECTIONS} | stats count(*) as requests, sum(tools_loaded) as loaded, "
+    "sum(recoveries) as extra_calls, count(thinking_dropped) as lost_thinking "
+    "by model, carrier, carrier_fallback, reason | sort requests desc",
     "Failures": f"{_REQUESTS} and status >= 400 | stats count(*) as requests "
     "by status, model, key_name | sort requests desc",
 }
@@ -79,9 +82,18 @@ class Signals:
         label = f"${{PROP('Dim.{dimension}')}}"
         return self.formula(f"SEARCH('{terms}', 'Sum', 3600)", label, HOUR)
 
-    def recall(self, period: Duration, fewest_calls: int = 1) -> cloudwatch.MathExpression:
+    def extra_calls(self, period: Duration, fewest_requests: int = 1) -> cloudwatch.MathExpression:
         return self.formula(
-            f"IF(calls >= {fewest_calls}, 100 * (1 - misses / calls))",
+            f"IF(requests >= {fewest_requests}, 100 * extra / requests)",
+            "Extra calls per 100 requests",
+            period,
+            extra=Metric.RECOVERIES,
+            requests=Metric.REQUESTS,
+        )
+
+    def recall(self, period: Duration) -> cloudwatch.MathExpression:
+        return self.formula(
+            "IF(calls >= 1, 100 * (1 - misses / calls))",
             "Recall on unmasked conversations, %",
             period,
             calls=Metric.UNMASKED_CALLS,

@@ -101,6 +101,12 @@ def brief_hold(waits):
     waits["hold"] = 0.01
 
 
+@pytest.fixture(autouse=True)
+def own_state(monkeypatch, tmp_path_factory):
+    """No test finds another's sessions."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
 @pytest.fixture
 def clock():
     return Clock()

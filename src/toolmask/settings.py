@@ -11,7 +11,7 @@ from typing import Any
 from toolmask.core.errors import SetupError
 from toolmask.core.shapes import parse_json, quoted
 from toolmask.models.profiles import ModelProfiles
-from toolmask.policy.rules import Encoding, Policy, Rules
+from toolmask.policy.rules import Encoding, Loading, Policy, Rules
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS
 
 URL = re.compile(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", re.ASCII)
@@ -156,8 +156,21 @@ class Settings:
     policy: Policy | None = _choice(
         None,
         Policy,
-        "cheapest masks where that pays; every-step always; observe only logs what it would do. "
+        "cheapest masks where that pays; every-step always; observe only logs what it would do; "
+        "cache does too, and adds cache points. "
         "Without it: cheapest, or every-step with --edge.",
+    )
+    loading: Loading = _choice(
+        _RULES.loading,
+        Loading,
+        "How cheapest hides tools. auto appends where that pays, and replaces the list only for a "
+        "model that cannot append.",
+    )
+    wait_tokens: int = _setting(
+        _RULES.wait_tokens,
+        "COUNT",
+        "What the wait for one more model call is worth, in input tokens.",
+        _number(int, 0),
     )
     control: float = _setting(
         _RULES.control,
@@ -215,8 +228,11 @@ class Settings:
         _number(float, 1e-9, 600),
     )
 
+    state: Path | None = _setting(
+        None, "DIR", "A folder for the sessions. Without it: toolmask, under XDG_STATE_HOME.", Path
+    )
     table: str | None = _setting(
-        None, "NAME", "A DynamoDB table for the steps, in place of memory."
+        None, "NAME", "A DynamoDB table for the steps, in place of --state."
     )
     session_ttl: int = _setting(86_400, "SECONDS", "How long a step is kept.", _COUNT)
     cache: str | None = _setting(

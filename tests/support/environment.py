@@ -44,6 +44,7 @@ def isolate(environment, scratch):
         PYDANTIC_AI_NO_BANNER="1",
         ORT_DISABLE_TELEMETRY="1",
         UV_PYTHON_DOWNLOADS="never",
+        XDG_STATE_HOME=f"{scratch}/state",
     )
 
 

@@ -131,11 +131,11 @@ def rollback(to: str | None, stage: str) -> None:
 @option(
     "--share",
     type=click.FloatRange(0, 1),
-    help="The share of new conversations under the policy; the rest are observed. Without it: 1.",
+    help="The share of new conversations under the policy; the rest get `cache`. Without it: 1.",
 )
 @stage_option
 def policy(name: str | None, share: float | None, stage: str) -> None:
-    """Show or change the policy. `observe` is the off switch; `deployed` is the stack's own."""
+    """Show or change the policy. `cache` is the off switch; `deployed` is the stack's own."""
     deployment = _Deployment(stage)
 
     def changed(release: Release) -> Release:

@@ -17,7 +17,7 @@ class Message:
     arguments: tuple[str, ...] = field(default=(), compare=False)
     """Those of each call, as JSON, if it was read from a log."""
     ids: tuple[str, ...] = field(default=(), compare=False)
-    """Likewise the id of each call, or of the call that a result answers. They may be empty."""
+    """The id of each call, or of the call that a result answers. They may be empty."""
 
 
 @dataclass(frozen=True, slots=True)

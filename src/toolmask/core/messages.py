@@ -112,6 +112,8 @@ class Request:
     effort: str = ""
     budget: int | None = None
     output: Output | None = None
+    claude_thinking: Json = field(default_factory=dict, compare=False)
+    """As a client of Claude's own protocols set it, which says more than the three above."""
     claude_fields: Json = field(default_factory=dict)
     """Those of Anthropic's API that Converse carries unread."""
     openai_fields: Json = field(default_factory=dict)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from toolmask.core.layout import Carrier
+
 
 @dataclass(frozen=True, slots=True)
 class ModelProfile:
@@ -21,6 +23,8 @@ class ModelProfile:
     cache_seconds: int = 300
     cache_points: Literal["none", "text", "anywhere"] = "none"
 
+    carrier: Literal["none", "tool_addition", "tool_reference", "additional_tools"] = "none"
+
     max_tokens: int | None = None
     thinking: Literal["none", "budget", "optional", "always", "effort"] = "none"
     binds_thinking: bool | None = None
@@ -35,6 +39,18 @@ class ModelProfile:
     @property
     def is_claude(self) -> bool:
         return self.binds_thinking is not None
+
+    @property
+    def carriers(self) -> tuple[Carrier, ...]:
+        """The best first."""
+        if self.carrier == "tool_addition":
+            return Carrier.TOOL_ADDITION, Carrier.TOOL_REFERENCE
+        return () if self.carrier == "none" else (Carrier(self.carrier),)
+
+    @property
+    def output_factor(self) -> float:
+        """An output token's price in input tokens."""
+        return self.output_price / self.input_price if self.input_price and self.output_price else 5
 
     def billed(self, tokens: int, cached: int = 0) -> float:
         """A prompt's cost in plain input tokens, if all but its cached start is written."""

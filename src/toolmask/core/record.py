@@ -37,6 +37,9 @@ class Record:
     missed: list[str] = field(default_factory=list)
     unmasked_calls: int | None = None
     unmasked_misses: int | None = None
+    carrier: str | None = None
+    tools_loaded: int | None = None
+    carrier_fallback: str | None = None
     hidden_calls: int | None = None
     model_calls: int | None = None
     recoveries: int | None = None

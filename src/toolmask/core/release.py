@@ -10,7 +10,7 @@ class Release:
     policy: str | None = None
     """In place of the deployed one."""
     share: float = 1.0
-    """Of the conversations that are under the policy. The others are observed."""
+    """Of the conversations that are under the policy. The others get all tools, cached."""
 
     @property
     def version(self) -> str | None:

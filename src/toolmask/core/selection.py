@@ -25,6 +25,9 @@ class Reason(StrEnum):
     NO_ARTIFACT = "no artifact"
     SESSION_LOST = "session lost"
     OBSERVE = "observe"
+    CACHE = "cache"
+    ALLOWED_TOOLS = "allowed tools"
+    FALLBACK = "carrier fallback"
     CONTROL = "control"
     ALL_CHEAPER = "all tools cheaper"
     ENCODING = "encoding"
@@ -33,6 +36,7 @@ class Reason(StrEnum):
     OWN_SEARCH = "own tool search"
     NOT_REPEATABLE = "not repeatable"
     # The gateway's reasons for another list.
+    APPENDED = "appended"
     KEPT_LIST = "kept list"
     SIGNED_THINKING = "signed thinking"
     CAPPED = "capped"

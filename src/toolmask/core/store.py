@@ -1,4 +1,4 @@
-"""What is remembered of a session. Tool names and numbers only: never a caller's text."""
+"""What is remembered of a session. Never any readable text of a caller's."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,7 +11,7 @@ RECENT_STEPS = 200
 @dataclass(frozen=True, slots=True)
 class Step:
     position: int
-    """Orders the steps under one key."""
+    """Tells the steps under one key apart."""
     turn: str
     """A keyed hash of the user's request, which tells one turn from the next."""
     calls: Names
@@ -28,11 +28,17 @@ class Step:
     policy: str = ""
     masked: bool = False
     """Whether any step of the conversation so far had tools hidden or pointed out."""
+    setting: str = ""
+    """A hash of the model that was named and of the catalog."""
+    answer_id: str = ""
+    """Of the last model call, where the service keeps its answers."""
+    sealed: bytes = b""
+    """The layout, if tools were appended."""
 
 
 class SessionStore(Protocol):
     def add(self, key: str, step: Step) -> None:
-        """Written once: a live step with the same key and position stays as it is."""
+        """In place of one with the same key and position. Raises LimitError if it is too large."""
 
-    def steps(self, key: str, limit: int = RECENT_STEPS) -> list[Step]:
-        """The last ones that have not expired, oldest first."""
+    def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
+        """The last ones that have not expired, in order; or the one at `position`."""

@@ -22,6 +22,7 @@ from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
+from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.rules import Encoding
@@ -106,6 +107,7 @@ class _Asker:
             demonstrations=asking.demonstrations,
             routing=None,
             clock=time.time,
+            suspensions=Suspensions(time.time),
         )
         self._gateway = Gateway(planner)
         quotes = arm.rules.encoding is Encoding.DEMONSTRATIONS

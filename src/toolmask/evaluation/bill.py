@@ -4,9 +4,11 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from toolmask.core.conversation import Conversation
+from toolmask.core.layout import Insertion, Layout
 from toolmask.core.logged import Logged
 from toolmask.core.profile import ModelProfile
 from toolmask.core.prompt import Prompt
@@ -16,7 +18,7 @@ from toolmask.policy.account import Account
 from toolmask.policy.actions import Again, Answered, State, next_action
 from toolmask.policy.policies import policy_for
 from toolmask.policy.rules import Policy, Rules
-from toolmask.policy.situation import FOUND_TOOLS, Situation
+from toolmask.policy.situation import FINDER, FOUND_TOOLS, Situation
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.selector import Selector
 
@@ -52,19 +54,26 @@ class _Run:
 
     def __init__(self, rules: Rules, profile: ModelProfile, pause: int) -> None:
         self._policy, self._profile, self._pause = policy_for(rules), profile, pause
-        self._accounts: dict[str, Account] = defaultdict(Account)
+        # Here the timetable is known, where a gateway has to learn from the service what is cold.
+        self._accounts: dict[str, Account] = defaultdict(partial(Account, is_alone=True))
         self._previous: Step | None = None
+        self._layout: Layout | None = None
         self._now = self.tokens = self.calls = self.hits = 0
         self.billed = self.dollars = 0.0
 
     def next_conversation(self) -> None:
-        self._now, self._previous = self._now + self._pause, None
+        self._now, self._previous, self._layout = self._now + self._pause, None, None
 
     def call(self, situation: Situation, called: Names) -> None:
         """As if the model asked for each tool that it lacked, and the first search found it."""
         self._now += SECONDS_PER_CALL
         situation = replace(
-            situation, profile=self._profile, now=self._now, previous=self._previous
+            situation,
+            profile=self._profile,
+            now=self._now,
+            previous=self._previous,
+            layout=self._layout,
+            carriers=self._profile.carriers,
         )
         account = self._accounts[situation.tools.digest]
         state = State(situation, self._policy.first(situation, account))
@@ -77,15 +86,19 @@ class _Run:
                 break
             state = action.state
         account.charge_baseline(situation)
+        if layout := state.mask.layout:
+            past = (*layout.past, Insertion(layout.rounds, "", 0, 0))
+            layout = replace(layout, past=past, rounds=())
+        self._layout = layout
         self._previous = Step(
             0, "", called, state.mask.names, "", self._now, situation.model, state.mask.reason
         )
 
     def _charge(self, state: State, account: Account) -> None:
-        situation, names = state.situation, state.mask.names
+        situation, mask = state.situation, state.mask
         tokens, price = (
-            situation.size(names) + situation.prompt.tokens,
-            account.charge(names, situation),
+            situation.size(mask) + situation.prompt.tokens,
+            account.charge(mask, situation),
         )
         self.tokens += tokens
         self.billed += price * self._profile.surcharge(tokens)
@@ -96,6 +109,8 @@ def _answered(state: State, called: Names) -> Answered:
     shown = set(state.mask.names)
     if not state.may_repeat or not (missed := [name for name in called if name not in shown]):
         return Answered()
+    if state.mask.layout:
+        return Answered((FINDER,), tuple(missed))
     hidden = [name for name, _ in state.situation.selection.ranking if name not in shown]
     found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]
     return Answered(tuple(missed), tuple(found))
@@ -140,16 +155,24 @@ class Biller:
         start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
         system, system_id = sum(m.tokens for m in messages[:start]), hash(messages[:start])
         pinned, draw = self.rules.pinned(tools), self._random.random()
-        history = before = 0
+        history = before = answers = 0
         for position, message in enumerate(messages[start:], start):
             if message.role == "assistant" and position >= max(logged.start, start + 1):
                 so_far = Conversation(messages[:position])
                 selection = self._selector.select(so_far, definitions, always=pinned)
                 prompt, before = Prompt(system, system_id, history, before), history
                 situation = Situation(
-                    tools, selection, prompt, self._model, self._profile, 0, pinned, draw=draw
+                    tools,
+                    selection,
+                    prompt,
+                    self._model,
+                    self._profile,
+                    0,
+                    pinned,
+                    draw=draw,
+                    answers=answers,
                 )
-                self._model_calls += 1
+                self._model_calls, answers = self._model_calls + 1, answers + 1
                 for run in runs:
                     run.call(situation, tools.known(message.calls))
             history += message.tokens

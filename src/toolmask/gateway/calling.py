@@ -1,24 +1,22 @@
 """Calls the model until an answer stands. `next_action` decides; this carries it out."""
 
 import asyncio
+import logging
 import math
 import random
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import partial, reduce
 
-from toolmask.core.conversation import Conversation, Message
-from toolmask.core.errors import Fault, RequestError
+from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json, summed
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
-from toolmask.core.selection import Reason
 from toolmask.core.threads import in_thread
-from toolmask.core.tool import Names
 from toolmask.gateway.delivery import Answer, Delivery
-from toolmask.gateway.finder import Guard, finder_name
 from toolmask.gateway.planning import Plan
+from toolmask.gateway.preparing import Prepared, prepare
+from toolmask.gateway.searching import Searches, result_text
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.actions import (
     Again,
@@ -28,13 +26,14 @@ from toolmask.policy.actions import (
     State,
     checks_every_call,
     next_action,
+    without_appending,
 )
-from toolmask.policy.rules import Policy
-from toolmask.protocols.bridge import Bridge, ModelCall
-from toolmask.upstreams.upstream import Route, Upstream
+from toolmask.protocols.bridge import Bridge
+from toolmask.protocols.signatures import split_reasoning
+from toolmask.upstreams.upstream import Upstream
 
-_MOST_NEEDS = 4
-_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+_log = logging.getLogger("toolmask")
+_REFUSALS = (400, 403, 404, 405, 413, 422, 501)
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,12 +47,11 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    state: State
-    call: ModelCall
+    stand: Stand
+    bridge: Bridge
     calls: Sequence[Call]
     """Those that the client gets."""
     left_out: Sequence[Call]
-    wanted: Names
 
 
 class Calls:
@@ -67,97 +65,59 @@ class Calls:
         delivery: Delivery,
         record: Record,
     ) -> None:
-        self._plan, self._upstream, self._selector = plan, upstream, selector
-        self._delivery, self._record = delivery, record
+        self._plan, self._upstream, self._delivery, self._record = plan, upstream, delivery, record
+        self._searches = Searches(plan, selector, record)
+        self._held: list[Json] = []
         self.attempts: list[Attempt] = []
 
     @property
     def usage(self) -> Json:
-        total: Json = {}
-        for attempt in self.attempts:
-            total = summed(total, attempt.usage)
-        return total
+        return reduce(summed, (attempt.usage for attempt in self.attempts), {})
 
     async def until_answered(self) -> Outcome:
-        plan, state = self._plan, self._plan.state
+        policy, state = self._plan.policy, self._plan.state
         self._record.first_list = state.mask.names
         while True:
-            call = self._call(state)
-            route = self._upstream.route(call)
-            bridge, guard = await in_thread(partial(self._prepared, state, call, route))
+            state, prepared = await self._prepared(state)
             try:
-                answer = await self._attempt(state, bridge, route, guard)
+                answer = await self._attempt(state, prepared)
             except RequestError as error:
-                failed = self._failed(state, error, error.fault in self._curable(bridge, route))
-                action = next_action(plan.policy, state, failed)
+                action = next_action(policy, state, self._failed(state, prepared, error))
                 if not isinstance(action, Again):
                     raise
             else:
-                refused = await self._refused(state, answer, guard)
-                action = next_action(
-                    plan.policy, state, await self._answered(state, answer, refused, guard)
-                )
+                answered, refused = await self._answered(state, prepared, answer)
+                action = next_action(policy, state, answered)
                 if isinstance(action, Stand):
-                    kept = [made for made in answer.calls if made not in refused]
-                    return Outcome(state, call, kept, refused, action.wanted)
+                    kept = [call for call in answer.calls if call not in refused]
+                    return Outcome(action, prepared.bridge, kept, refused)
                 if not isinstance(action, Again):
                     message = f"the model's arguments for {refused[0].name} do not fit its schema"
                     raise RequestError(424, message)
+                if action.state.mask.layout:
+                    await self._delivery.keep(refused)
             state = action.state
             await asyncio.sleep(action.wait)
 
-    def _call(self, state: State) -> ModelCall:
-        """With the remedies that have been tried."""
-        call, situation = self._plan.call, state.situation
-        previous = situation.previous
-        is_changed = previous.shown != state.mask.names if previous else situation.store_failed
-        is_voided = (
-            situation.bound_thinking and call.profile.binds_thinking and (is_changed or call.hint)
-        )
-        if (is_voided or Fault.STALE_THINKING in state.avoided) and not call.drops_stale_thinking:
-            call, self._record.thinking_dropped = replace(call, drops_stale_thinking=True), True
-        return replace(call, avoided=call.avoided | state.avoided)
+    async def _prepared(self, state: State) -> tuple[State, Prepared]:
+        try:
+            return state, await in_thread(
+                partial(prepare, self._plan, state, self._upstream, self._held)
+            )
+        except Exception as error:
+            if not state.mask.layout:
+                raise
+            if not isinstance(error, InputError):
+                _log.error("appending failed with %s", type(error).__name__)
+            return await self._prepared(without_appending(state, "unfit"))
 
-    def _prepared(self, state: State, call: ModelCall, route: Route) -> tuple[Bridge, Guard]:
-        plan, mask, tools = self._plan, state.mask, state.situation.tools
-        is_whole = tools.is_whole(mask.names)
-        finder = finder_name(tools) if state.may_repeat and not is_whole else None
-        is_as_sent = not tools.names or (is_whole and not plan.policy.trims_definitions)
-        bridge = Bridge(
-            call, route.protocol, None if is_as_sent else plan.request.body_showing(mask, finder)
-        )
-        checked = bridge.unenforced.intersection(tools.names)
-        checked |= set(tools.names).difference(mask.names) if finder else set()
-        return bridge, Guard(
-            tools, finder, checked, checks_every_call(plan.policy, state), plan.request.wants_json
-        )
-
-    def _curable(self, bridge: Bridge, route: Route) -> set[Fault]:
-        curable = bridge.curable | (
-            {Fault.NO_ROUTE} if route is not self._upstream.routes[0] else set()
-        )
-        is_ours = self._plan.request.tools.names and not bridge.call.drops_stale_thinking
-        return curable | {Fault.STALE_THINKING} if is_ours else curable
-
-    async def _attempt(self, state: State, bridge: Bridge, route: Route, guard: Guard) -> Answer:
-        record, mask = self._record, state.mask
-        record.shown = (
-            len(mask.names) if state.situation.tools.names else self._plan.request.offered
-        )
-        record.reason, record.model_calls, record.dropped_fields = (
-            mask.reason,
-            state.calls + 1,
-            bridge.dropped,
-        )
-        record.recoveries, record.malformed_call = (
-            state.recoveries or None,
-            state.has_retried_malformed or None,
-        )
-        self._delivery.begin(guard)
+    async def _attempt(self, state: State, prepared: Prepared) -> Answer:
+        self._note(state, prepared.bridge)
+        self._delivery.begin(prepared.guard)
         self.attempts.append(Attempt(state, is_cut=True))
         try:
-            async with self._upstream.open(bridge, route) as answering:
-                record.passed_headers = answering.headers
+            async with self._upstream.open(prepared.bridge, prepared.route) as answering:
+                self._record.passed_headers = answering.headers
                 answer = await self._delivery.receive(answering)
         except RequestError as error:
             if not (error.may_be_billed or self._delivery.has_spoken):
@@ -166,7 +126,23 @@ class Calls:
         self.attempts[-1] = Attempt(state, answer.usage)
         return answer
 
-    def _failed(self, state: State, error: RequestError, is_curable: bool) -> Answered | Failed:
+    def _note(self, state: State, bridge: Bridge) -> None:
+        """Before the call, since a stream's headers go out while it runs."""
+        record, mask, plan = self._record, state.mask, self._plan
+        record.shown = len(mask.names) if state.situation.tools.names else plan.request.offered
+        record.reason, record.model_calls = mask.reason, state.calls + 1
+        record.recoveries = state.recoveries or None
+        record.malformed_call = state.has_retried_malformed or None
+        record.dropped_fields = bridge.dropped
+        is_dropped = bridge.call.drops_stale_thinking and not plan.call.drops_stale_thinking
+        record.thinking_dropped = is_dropped or None
+        record.carrier_fallback = None if state.fallback == "unfit" else state.fallback
+        record.carrier = mask.layout.carrier if mask.layout else None
+        record.tools_loaded = (
+            sum(len(r.loaded) for r in mask.layout.rounds) if mask.layout else None
+        )
+
+    def _failed(self, state: State, prepared: Prepared, error: RequestError) -> Answered | Failed:
         if error.fault is Fault.MALFORMED_CALL and checks_every_call(self._plan.policy, state):
             return Answered(is_malformed=True)
         try:
@@ -174,54 +150,51 @@ class Calls:
         except ValueError:  # A date, which the client can weigh for itself.
             retry_after = math.inf
         return Failed(
-            error.fault, is_curable, self._delivery.has_spoken, retry_after, random.uniform(0.5, 1)
+            fault=error.fault,
+            is_curable=error.fault in prepared.curable,
+            has_spoken=self._delivery.has_spoken,
+            is_refusal=error.status in _REFUSALS and error.fault is not Fault.TOO_LONG,
+            retry_after=retry_after,
+            jitter=random.uniform(0.5, 1),
         )
 
-    async def _refused(self, state: State, answer: Answer, guard: Guard) -> list[Call]:
-        self._note_misses(state, state.situation.tools.known(call.name for call in answer.calls))
-        is_cut = answer.stop in ("length", "context", "filtered")  # Another try would be cut too.
-        suspects = [call for call in answer.calls if guard.suspects(call.name)]
-        suspects = [call for call in suspects if not is_cut or call.name == guard.finder]
-        if not suspects:
-            return []
-        return await in_thread(lambda: [call for call in suspects if guard.refuses(call)])
-
     async def _answered(
-        self, state: State, answer: Answer, refused: Sequence[Call], guard: Guard
-    ) -> Answered:
-        is_malformed = False
-        if guard.checks_all and not refused:
-            is_missing, text = (
-                not answer.calls and self._plan.request.forces_call,
-                self._delivery.text,
+        self, state: State, prepared: Prepared, answer: Answer
+    ) -> tuple[Answered, list[Call]]:
+        """With the calls that the client is not to get."""
+        guard, bridge = prepared.guard, prepared.bridge
+        refused = await self._searches.refused(state, answer, guard)
+        found = await self._searches.found(state, refused, guard)
+        names, wanted = (
+            tuple(call.name for call in refused),
+            tuple(n for each in found.values() for n in each),
+        )
+        if not (refused and bridge.appender):
+            is_malformed = not refused and await self._is_malformed(answer, prepared)
+            return Answered(names, wanted, answer.is_final, is_malformed), refused
+        # A service that keeps the answer would want a result for the search, from the client too.
+        hidden = [*answer.calls] if bridge.keeps_answers else refused
+        results = {
+            split_reasoning(call.id)[0]: result_text(
+                call, found.get(call, ()), guard, call in refused
             )
-            is_malformed = answer.stop == "malformed" or is_missing
-            is_malformed = is_malformed or await in_thread(
-                lambda: guard.is_malformed(answer.calls, text)
+            for call in hidden
+        }
+        is_final = len(hidden) < len(answer.calls)
+        with reading_reply():
+            blocks, held = bridge.appender.parted(
+                bridge.said(), results, guard.holds_text and not is_final
             )
-        found = await self._found(state, refused, guard)
-        return Answered(tuple(call.name for call in refused), found, answer.is_final, is_malformed)
+        self._held += held
+        return Answered(
+            names, wanted, is_final, blocks=blocks, asks_again=self._searches.asks_again
+        ), hidden
 
-    def _note_misses(self, state: State, names: Names) -> None:
-        shortlist, record = set(state.situation.selection.names), self._record
-        missed = [name for name in names if name not in shortlist]
-        record.missed += [name for name in missed if name not in record.missed]
-        if hidden := sum(name not in state.mask.names for name in names):
-            record.hidden_calls = (record.hidden_calls or 0) + hidden
-        # Only where the policy had no say is a miss rate a fair one.
-        if names and (record.policy is Policy.OBSERVE or state.mask.reason is Reason.CONTROL):
-            record.unmasked_calls, record.unmasked_misses = len(names), len(missed)
-
-    async def _found(self, state: State, refused: Sequence[Call], guard: Guard) -> Names:
-        """The tools that the model reached for, then the best hidden ones for each need."""
-        request, shown = self._plan.request, set(state.mask.names)
-        found = list(request.tools.known(call.name for call in refused))
-        for need in guard.needs(refused)[:_MOST_NEEDS]:
-            self._record.searches = (self._record.searches or 0) + 1
-            found += [word for word in _NAME.findall(need) if word in state.mask.index]
-            asked = Conversation((Message("user", need.strip()),))
-            search = await self._selector.select(asked, request.definitions, request.tools)
-            ranked = [*search.called_for, *(name for name, _ in search.ranking)]
-            hidden = [name for name in dict.fromkeys(ranked) if name not in shown]
-            found += self._plan.policy.search_results(search, hidden)
-        return tuple(found)
+    async def _is_malformed(self, answer: Answer, prepared: Prepared) -> bool:
+        if not prepared.guard.checks_all:
+            return False
+        if answer.stop == "malformed" or (not answer.calls and self._plan.request.forces_call):
+            return True
+        return await in_thread(
+            partial(prepared.guard.is_malformed, answer.calls, self._delivery.text)
+        )

@@ -11,7 +11,12 @@ from toolmask.protocols.bridge import ModelCall
 from toolmask.transports.http import Outgoing
 from toolmask.upstreams.upstream import Upstream
 
-_CANNOT_COUNT = ("support counting", "not authorized to perform: bedrock:counttokens")
+# The last is of reasoning that was signed for what we had appended.
+_CANNOT_COUNT = (
+    "support counting",
+    "not authorized to perform: bedrock:counttokens",
+    "different conversation",
+)
 
 
 async def count_tokens(upstream: Upstream, models: Models, call: ModelCall) -> tuple[Json, bool]:

@@ -32,9 +32,16 @@ class Delivery(Protocol):
         """What the client has of the model's text, or will have once the latest attempt stands."""
 
     def begin(self, guard: Guard) -> None:
-        """Before each model call. Forgets whatever the client does not have of the last one."""
+        """Before each model call. Unless it appends, what is unsent of earlier ones is void."""
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        """The answer's id as the client knows it, and that of the latest attempt."""
 
     async def receive(self, answering: Answering) -> Answer: ...
+
+    async def keep(self, left_out: Sequence[Call]) -> None:
+        """The latest attempt is a round of the answer, and the next will go on from it."""
 
     async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
         """The latest attempt stands, with the usage of all."""
@@ -47,23 +54,47 @@ class WholeDelivery:
         self.reply: Json = {}
         self.content: bytes | None = None
         """The reply as the service sent it, if that is what the client gets."""
-        self.text = ""
+        self._rounds: list[Json] = []
+        self._texts = [""]
+        self._left_out: set[str] = set()
+
+    @property
+    def text(self) -> str:
+        return "".join(self._texts)
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        return (answer_id := str(self.reply.get("id", ""))), answer_id
 
     def begin(self, guard: Guard) -> None:
-        self.text = ""
+        self._hides_text = guard.holds_text
+        self._rounds = self._rounds if guard.appends else []
+        self._texts = [*self._texts[: len(self._rounds)], ""]
 
     async def receive(self, answering: Answering) -> Answer:
-        self._protocol = protocol = answering.bridge.call.protocol
+        self._call = answering.bridge.call
         self.reply, self.content = await answering.whole()
-        usage = protocol.usage_of(self.reply)
+        usage = self._call.protocol.usage_of(self.reply)
         try:
-            said = protocol.decode_reply(self.reply)
+            said = self._call.protocol.decode_reply(self.reply)
         except (AttributeError, LookupError, RequestError, TypeError, ValueError):
             return Answer(usage=usage)  # The reply is paid for, and the client may understand it.
-        self.text = said.text
+        self._texts[-1] = said.text
         calls = [replace(call, name=qualified(call.namespace, call.name)) for call in said.calls]
         return Answer(calls, said.stop, usage)
 
+    async def keep(self, left_out: Sequence[Call]) -> None:
+        self._rounds.append(
+            self._call.protocol.without_text(self.reply) if self._hides_text else self.reply
+        )
+        self._texts[-1] = "" if self._hides_text else self._texts[-1]
+        self._left_out |= {call.id for call in left_out}
+
     async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
-        if usage != self._protocol.usage_of(self.reply):
-            self.reply, self.content = self._protocol.with_usage(self.reply, usage), None
+        call, reply = self._call, self.reply
+        if self._rounds or left_out:
+            hidden = self._left_out | {each.id for each in left_out}
+            reply = call.protocol.joined([*self._rounds, reply], hidden, call.model, call.body)
+        if usage != call.protocol.usage_of(reply):
+            reply = call.protocol.with_usage(reply, usage)
+        self.reply, self.content = reply, self.content if reply is self.reply else None

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass, field, replace
 
 from toolmask.core.record import Record
-from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.planning import Plan, Planner
+from toolmask.gateway.recording import failed_carriers, step_of
 from toolmask.gateway.request import Request
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.tool_sets import ToolSets
@@ -38,41 +38,21 @@ class Gateway:
             with record.timing("model"):
                 outcome = await calls.until_answered()
         finally:
-            settle(plan, calls.attempts, record)
-        planner.note_remedies(plan, outcome.call)
+            first_tokens = settle(plan, calls.attempts, record)
+        planner.note_remedies(
+            plan, outcome.bridge.call, failed_carriers(plan, outcome, first_tokens, record)
+        )
         if request.tools.names:  # Before the client has the end, and can send its next request.
-            await self._remember(plan, outcome, delivery.text, record)
+            await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
 
-    async def _remember(self, plan: Plan, outcome: Outcome, text: str, record: Record) -> None:
-        step, duplicate = _step(plan, outcome, record), plan.state.situation.duplicate
-        writes = []
-        if not duplicate or _carried_on(duplicate) != _carried_on(step):
-            writes.append(self.planner.sessions.add(plan.request.keys.own, step, record))
+    async def _remember(
+        self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
+    ) -> None:
+        keys, step, layout = step_of(plan, outcome, delivery, record)
+        writes = [self.planner.sessions.remember(keys, step, layout, record)]
         if self.capture:
-            writes.append(self.capture.add(plan.request.call, outcome.calls, text, step, record))
+            writes.append(
+                self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)
+            )
         await asyncio.gather(*writes)
-
-
-def _step(plan: Plan, outcome: Outcome, record: Record) -> Step:
-    situation, mask, same = outcome.state.situation, outcome.state.mask, plan.recalled.same
-    is_masked = bool(plan.call.hint) or not situation.tools.is_whole(plan.state.mask.names)
-    return Step(
-        position=same.position + 1 if same else plan.request.transcript.length,
-        turn=plan.request.turn,
-        calls=situation.tools.known(call.name for call in outcome.calls),
-        shown=mask.names,
-        artifact=record.artifact or "",
-        sent_at=int(situation.now),
-        model=situation.model,
-        reason=mask.reason,
-        wanted=outcome.wanted,
-        stale_thinking=outcome.call.drops_stale_thinking,
-        policy=plan.policy.rules.policy,
-        masked=is_masked or (situation.previous is not None and situation.previous.masked),
-    )
-
-
-def _carried_on(step: Step) -> tuple[object, ...]:
-    """What the next step takes from this one."""
-    return step.shown, step.wanted, step.policy

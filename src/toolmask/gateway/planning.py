@@ -2,13 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache, TTLCache
 
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
+from toolmask.core.layout import Carrier
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
@@ -17,11 +18,11 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names
-from toolmask.gateway.finder import FINDER
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.request import Request
 from toolmask.gateway.sessions import Recalled, Sessions
+from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.gateway.window import window
 from toolmask.policy.account import Account
@@ -31,7 +32,7 @@ from toolmask.policy.hints import Demonstrations, hint
 from toolmask.policy.policies import policy_for
 from toolmask.policy.routing import Routing
 from toolmask.policy.rules import Policy, Rules
-from toolmask.policy.situation import Mask, Situation
+from toolmask.policy.situation import FINDER, Mask, Situation
 from toolmask.protocols.bridge import ModelCall
 from toolmask.upstreams.upstream import Upstream
 
@@ -62,6 +63,7 @@ class Planner:
     demonstrations: Demonstrations
     routing: Routing | None
     clock: Callable[[], float]
+    suspensions: Suspensions
     _accounts: LRUCache[tuple[str, str], Account] = field(
         default_factory=lambda: LRUCache(_ACCOUNTS)
     )
@@ -89,10 +91,17 @@ class Planner:
         mask = policy.first(situation, account)
         mask = Mask((), request.left_alone) if request.left_alone else mask
         record.offered = request.offered
-        caches = policy.places_cache_points and bool(situation.tools.names)
-        is_plain = policy.rules.policy is Policy.OBSERVE or mask.reason is Reason.CONTROL
+        caches = (policy.places_cache_points or mask.layout) and bool(situation.tools.names)
+        is_plain = policy.rules.policy.shows_all or mask.reason is Reason.CONTROL or mask.layout
+        call = request.call
+        if recalled.previous and request.continues not in ("", recalled.previous.answer_id):
+            call = replace(
+                call,
+                body=call.protocol.continuing(call.body, recalled.previous.answer_id),
+                content=None,
+            )
         call = replace(
-            request.call,
+            call,
             model=situation.model,
             alias=self.models.alias(situation.model),
             profile=situation.profile,
@@ -105,8 +114,10 @@ class Planner:
         state = State(situation, mask, not request.has_several_choices)
         return Plan(request, policy, state, call, account, recalled)
 
-    def note_remedies(self, plan: Plan, answered: ModelCall) -> None:
+    def note_remedies(self, plan: Plan, answered: ModelCall, failed: Sequence[Carrier]) -> None:
         """So that the next request need not be refused first."""
+        for carrier in failed:
+            self.suspensions.add(plan.request.caller_key, answered.model, carrier)
         if (
             lasting := answered.avoided - {Fault.CACHE_POINTS, Fault.STALE_THINKING}
         ) != plan.call.avoided:
@@ -116,8 +127,8 @@ class Planner:
         """During a rollout a conversation stays on the side where it began."""
         share, known = self.live.release.share, situation.previous or situation.duplicate
         if 0 < share < 1 and known:
-            return Policy.OBSERVE if known.policy == Policy.OBSERVE else self.policy
-        return self.policy if share >= 1 or random.random() < share else Policy.OBSERVE
+            return Policy.CACHE if known.policy in (Policy.CACHE, Policy.OBSERVE) else self.policy
+        return self.policy if share >= 1 or random.random() < share else Policy.CACHE
 
     async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
         tools, conversation = request.tools, request.conversation
@@ -126,14 +137,28 @@ class Planner:
         selected = self.selector.recorded(
             conversation, request.definitions, tools, required, record
         )
-        if tools.names:
-            remembered = self.sessions.recall(request.keys, conversation, record)
+        if tools.names or request.continues:
+            remembered = self.sessions.recall(request, record)
             selection, recalled = await asyncio.gather(selected, remembered)
         else:
             selection, recalled = await selected, Recalled()
         model = await self._model(request, selection, recalled.previous)
         profile, now, same = await self._profile(request, model), self.clock(), recalled.same
         is_duplicate = same and now - same.sent_at < profile.cache_seconds and same.model == model
+        carriers = [each for each in profile.carriers if self.upstream.carrying(each)]
+        layout = (
+            recalled.layout
+            if recalled.layout and recalled.layout.carrier in carriers and tools.names
+            else None
+        )
+        is_same_setting = recalled.previous and recalled.previous.setting in ("", request.setting)
+        thinks = request.thinking != "off" or profile.thinking == "always"
+        binds = profile.binds_thinking or (
+            profile.binds_thinking is None and request.thinking in ("on", "budget")
+        )
+        is_budgeted = profile.thinking == "budget" and request.thinking in ("budget", "effort")
+        spoken = (m.role for m in reversed(conversation.messages) if m.role != "system")
+        speaker = next(spoken, "")
         return Situation(
             tools=tools,
             selection=selection,
@@ -142,8 +167,20 @@ class Planner:
             profile=profile,
             now=now,
             required=required,
-            previous=recalled.previous,
-            duplicate=same if is_duplicate else None,
+            previous=recalled.previous if layout or is_same_setting else None,
+            layout=layout,
+            carriers=self.suspensions.usable(request.caller_key, model, carriers),
+            answers=len(request.lineage.answers)
+            + (len(layout.past) if layout and request.continues else 0),
+            is_lost=not recalled.previous and bool(conversation.calls or request.continues),
+            has_new_catalog=not is_same_setting and layout is not None,
+            is_mid_answer=speaker == "assistant",
+            is_kept_by_service=bool(request.continues),
+            chosen=tools.in_order(request.chosen),
+            is_restricted=request.is_restricted,
+            will_think=thinks and bool(binds),
+            must_open_with_thinking=is_budgeted and speaker == "user",
+            duplicate=same if same and is_duplicate and same.setting == request.setting else None,
             store_failed=recalled.failed,
             bound_thinking=request.has_signed_thinking and profile.binds_thinking is not False,
             draw=random.random(),

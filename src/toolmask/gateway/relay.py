@@ -1,14 +1,15 @@
 """Passes a stream on as it arrives, holding back what a second attempt would have to replace.
 
 Text goes out at once. While the list is masked, reasoning, calls and all that follows them wait
-for the attempt to stand, or until an answer has waited a moment behind them.
+for the attempt to stand, or until an answer has waited a moment behind them. Where tools are
+appended nothing is replaced, so only a search and what follows it wait.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json
@@ -16,6 +17,7 @@ from toolmask.core.messages import Call, Stop
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer
 from toolmask.gateway.finder import Guard
+from toolmask.protocols.appending import SEPARATOR
 from toolmask.protocols.base import Piece
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.transports.framing import Framing
@@ -54,6 +56,8 @@ class _Attempt:
     text: _Continuation
     follows_text: bool = False
     is_live: bool = False
+    prefix: str = ""
+    """For its first text."""
     is_blocked: bool = False
     """Something has begun that needs checking, so nothing more may go out."""
     has_spoken: bool = False
@@ -89,6 +93,8 @@ class Relay:
         self._attempt = _Attempt(Guard(), _Continuation([]))
         self._opening: list[Piece] = []
         self._is_open = False
+        self._kept: list[Piece] = []
+        """Of earlier rounds, and not yet sent."""
         self._sent_text: list[str] = []
         self._outbox: list[bytes] = []
         self._writing = asyncio.Lock()
@@ -103,6 +109,10 @@ class Relay:
     def text(self) -> str:
         held = (piece.text for piece in self._attempt.held if piece.kind == "text")
         return "".join([*self._sent_text, *held])
+
+    @property
+    def ids(self) -> tuple[str, str]:
+        return self._splicer.shown_id or self._splicer.latest_id, self._splicer.latest_id
 
     @asynccontextmanager
     async def keeping_alive(self) -> AsyncIterator[None]:
@@ -124,15 +134,25 @@ class Relay:
     def begin(self, guard: Guard) -> None:
         self._splicer.begin(guard.is_active)
         self._opening.clear()
-        self._attempt = _Attempt(
-            guard, self._attempt.text.next(), self._is_open, not guard.is_active
-        )
+        if guard.appends:
+            follows = self._protocol.has_one_text and any(self._sent_text)
+            self._attempt = _Attempt(
+                guard, _Continuation([]), held=[*self._kept], is_live=not self._kept
+            )
+            self._attempt.prefix = SEPARATOR * follows
+        else:
+            self._kept = []
+            self._attempt = _Attempt(
+                guard, self._attempt.text.next(), self._is_open, not guard.is_active
+            )
         self._attempt.is_blocked = guard.is_active and guard.holds_text
 
     async def receive(self, answering: Answering) -> Answer:
         attempt = self._attempt
         self._bridge: Bridge = answering.bridge
         self._holds_calls = answering.bridge.keeps_answers
+        # A stream has the id of the attempt that opens it, and the client may go on from that id.
+        attempt.is_live &= not (self._holds_calls and attempt.guard.is_active)
         try:
             async with aclosing(answering.frames()) as frames:
                 async for frame in frames:
@@ -155,12 +175,27 @@ class Relay:
         calls = [*map(attempt.call, attempt.calls)]
         return Answer(calls, attempt.stop, attempt.usage, attempt.has_called)
 
-    async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
+    async def keep(self, left_out: Sequence[Call]) -> None:
+        attempt = self._attempt
+        self._leave_out(left_out)
+        if attempt.guard.holds_text:
+            texts = {piece.block for piece in attempt.held if piece.kind == "text" and piece.block}
+            attempt.held = [p for p in attempt.held if p.kind != "text" and p.block not in texts]
+        if self._is_open or not (self._holds_calls or attempt.guard.holds_text):
+            self._release()
+        self._kept = attempt.held
+        await self._flush()
+
+    def _leave_out(self, left_out: Sequence[Call]) -> None:
         attempt = self._attempt
         dropped = {block for block in attempt.calls if left_out and attempt.call(block) in left_out}
-        for piece in (piece for piece in attempt.held if piece.block in dropped):
-            self._splicer.leave_out(piece)
-        attempt.held = [piece for piece in attempt.held if piece.block not in dropped]
+        attempt.held = [
+            replace(p, is_left_out=True) if p.block in dropped else p for p in attempt.held
+        ]
+
+    async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
+        attempt = self._attempt
+        self._leave_out(left_out)
         is_summed = usage != attempt.usage
         for piece in attempt.ending:
             if not (
@@ -191,7 +226,9 @@ class Relay:
         elif piece.kind == "ping" and self._is_open:
             self._outbox += map(self._framing.write, self._splicer.frames(piece))
         elif piece.kind == "ping" or (
-            piece.kind == "opening" and not (attempt.has_spoken or attempt.held)
+            piece.kind == "opening"
+            and not attempt.has_spoken
+            and len(attempt.held) <= len(self._kept)
         ):
             # It waits for the first content, so that an early error can still have its status.
             self._opening += [] if self._is_open else [piece]
@@ -221,14 +258,18 @@ class Relay:
             self._late_flush = asyncio.create_task(self._flush())
 
     def _release(self) -> None:
-        held, self._attempt.held = self._attempt.held, []
+        held, self._attempt.held, self._kept = self._attempt.held, [], []
         for piece in held:
             self._send(piece)
 
     def _send(self, piece: Piece) -> None:
         attempt = self._attempt
+        if piece.is_left_out:
+            self._splicer.leave_out(piece)
+            return
         if piece.kind == "text":
-            self._sent_text.append(text := attempt.text.unsaid(piece.text))
+            text, attempt.prefix = attempt.prefix + attempt.text.unsaid(piece.text), ""
+            self._sent_text.append(text)
             piece = piece if text == piece.text else self._splicer.with_text(piece, text)
         for each in (*self._opening, piece):
             self._outbox += map(self._framing.write, self._splicer.frames(each))

@@ -11,15 +11,18 @@ from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason
 from toolmask.core.tool import NO_TOOLS, Names, ToolSet
 from toolmask.gateway import finder
-from toolmask.gateway.sessions import StepKeys, digest
+from toolmask.gateway.lineage import Lineage, digest
 from toolmask.policy.situation import Mask
+from toolmask.protocols.base import Thinking
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.caching import caches_for_an_hour
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
 from toolmask.protocols.transcript import Transcript
+from toolmask.selection.text import ends
 
 _log = logging.getLogger("toolmask")
+_TURN_CHARS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +37,11 @@ class Request:
     chosen: Names = ()
     transcript: Transcript = field(default_factory=Transcript)
     prompt: Prompt = field(default_factory=Prompt)
-    keys: StepKeys = field(default_factory=StepKeys)
+    lineage: Lineage = field(default_factory=Lineage)
+    continues: str = ""
+    """The id of the stored answer that it goes on from."""
+    is_restricted: bool = False
+    thinking: Thinking = "default"
     turn: str = ""
     forces_call: bool = False
     wants_json: bool = False
@@ -61,10 +68,6 @@ class Request:
         definitions = tool_list(protocol.tools(body))
         tools, conversation = tool_sets.read(definitions), protocol.conversation(body)
         chosen = tuple(protocol.chosen_tools(body))
-        if protocol.is_restricted(body):
-            barred = {tool.position for name, tool in tools.by_name.items() if name not in chosen}
-            definitions = [entry for place, entry in enumerate(definitions) if place not in barred]
-            tools = tool_sets.read(definitions)
         transcript, left_alone = protocol.transcript(body), protocol.reason_to_leave(body)
         return cls(
             call=call,
@@ -76,8 +79,11 @@ class Request:
             chosen=chosen,
             transcript=transcript,
             prompt=transcript.prompt(),
-            keys=StepKeys.of(caller_key, call.model, tools.digest, transcript),
-            turn=digest(caller_key, conversation.request),
+            lineage=Lineage.of(caller_key, conversation),
+            continues=protocol.continued_id(body),
+            is_restricted=protocol.is_restricted(body),
+            thinking=protocol.thinking(body),
+            turn=digest(caller_key, ends(conversation.request, _TURN_CHARS)),
             forces_call=protocol.forces_call(body),
             wants_json=protocol.wants_json(body),
             has_signed_thinking=protocol.has_signed_thinking(body),
@@ -86,8 +92,12 @@ class Request:
             offered=len(tools.names),
         )
 
+    @property
+    def setting(self) -> str:
+        """Under another, a list that was kept is of no use."""
+        return digest(self.caller_key, self.call.model, self.tools.digest)[:16]
+
     def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
-        """Tools outside the request's `allowed_tools` are never among the definitions."""
         tools, protocol = self.tools.by_name, self.call.protocol
         places = {tool.position for tool in tools.values()}
         entries = [[] if i in places else [entry] for i, entry in enumerate(self.definitions)]
@@ -99,6 +109,6 @@ class Request:
             own = protocol.definition(finder_name, finder.description(mask.index), finder.SCHEMA)
             entries[max(places)].append(own)
         listed = [entry for kept in entries for entry in kept]
-        if listed == self.definitions and not self.chosen:
+        if listed == self.definitions:
             return self.call.body
         return protocol.with_tools(self.call.body, listed)

@@ -14,7 +14,7 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.sessions import digest
+from toolmask.gateway.lineage import digest
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list
 

@@ -1,86 +1,127 @@
 """The session store, as requests use it. A failing or slow store never holds one up for long."""
 
 import asyncio
-import hashlib
-import hmac
 import logging
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
-from toolmask.core.conversation import Conversation
-from toolmask.core.json_data import compact_json
+from toolmask.core.errors import LimitError
+from toolmask.core.layout import Layout
 from toolmask.core.record import Record
-from toolmask.core.store import RECENT_STEPS, SessionStore, Step
-from toolmask.core.threads import Threads
+from toolmask.core.store import SessionStore, Step
+from toolmask.core.threads import Threads, in_thread
 from toolmask.core.waits import Waits
-from toolmask.protocols.transcript import Transcript
+from toolmask.gateway import sealing
+from toolmask.gateway.lineage import Key, key_of_format_2
+from toolmask.gateway.request import Request
 
 T = TypeVar("T")
 
 _log = logging.getLogger("toolmask")
 _THREADS = 64
 _TIMEOUTS_BEFORE_PAUSE = 3
-_VARIANTS = 4
-
-
-def digest(caller_key: str, *parts: object) -> str:
-    """Keyed by the caller's secret: callers stay apart, and a table's reader cannot guess."""
-    return hmac.digest(caller_key.encode(), compact_json(parts).encode(), "sha256").hex()
-
-
-@dataclass(frozen=True, slots=True)
-class StepKeys:
-    own: str = ""
-    previous: str | None = None
-
-    @classmethod
-    def of(cls, caller_key: str, model: str, tools: str, transcript: Transcript) -> "StepKeys":
-        opening = compact_json([model, tools]) + transcript.system + transcript.before
-        running = hmac.new(caller_key.encode(), opening.encode(), hashlib.sha256)
-        previous = running.hexdigest() if transcript.before else None
-        running.update(transcript.since.encode())
-        return cls(running.hexdigest(), previous)
+_VARIANTS = 8
 
 
 @dataclass(frozen=True, slots=True)
 class Recalled:
     previous: Step | None = None
+    layout: Layout | None = None
     same: Step | None = None
     """The latest answer to this very request."""
     failed: bool = False
 
 
 class Sessions:
-    def __init__(self, store: SessionStore, waits: Waits) -> None:
-        self._store, self._waits = store, waits
+    def __init__(
+        self, store: SessionStore, waits: Waits, spare: SessionStore | None = None
+    ) -> None:
+        """`spare` is in memory, and keeps this process's layouts through an outage."""
+        self._store, self._waits, self._spare = store, waits, spare
         self._threads = Threads(_THREADS, "store")
         self._timeouts, self._paused_until = 0, 0.0
         self._writes_fail = False
 
-    async def recall(self, keys: StepKeys, conversation: Conversation, record: Record) -> Recalled:
-        wanted = filter(None, (keys.own, keys.previous))
-        found = await asyncio.gather(*(self.steps(key, record, _VARIANTS) for key in wanted))
-        same, earlier = found[0], found[1] if keys.previous else []
-        if earlier is None or (not earlier and (same is None or self._writes_fail)):
+    async def recall(self, request: Request, record: Record) -> Recalled:
+        own = self._guarded(lambda: self._store.steps(request.lineage.own.id, _VARIANTS), record)
+        if request.lineage.previous or request.continues:
+            same, found = await asyncio.gather(
+                own, self._guarded(lambda: self._earlier(request, self._store), record)
+            )
+            if self._spare and not (found and found.previous):
+                kept = await in_thread(partial(self._earlier, request, self._spare))
+                found = kept if kept.previous else found
+        else:
+            same, found = await own, Recalled()
+        # What cannot be stored must not be begun.
+        if found is None or (not found.previous and (same is None or self._writes_fail)):
             return Recalled(failed=True)
-        # Conversations that open alike may have been given different lists, and then parted.
-        said = (m for m in reversed(conversation.messages) if m.role == "assistant")
-        calls = next((message.calls for message in said), ())
-        matching = [step for step in earlier if step.calls == calls] or earlier
-        return Recalled(matching[-1] if matching else None, same[-1] if same else None)
+        return replace(found, same=_latest(same or []))
+
+    def _earlier(self, request: Request, store: SessionStore) -> Recalled:
+        lineage = request.lineage
+        if request.continues:
+            return self._opened(
+                store.steps((key := lineage.by_id(request.continues)).id, 1), key, request
+            )
+        assert lineage.previous is not None
+        if steps := store.steps(lineage.previous.id, position=int(lineage.answers[-1], 16)):
+            return self._opened(steps, lineage.previous, request)
+        if (by_answer := lineage.by_answer(lineage.answers[-1])) and (
+            steps := store.steps(by_answer.id, 1)
+        ):
+            return self._opened(steps, by_answer, request)
+        # The client has changed the answer's ids or text, or an earlier release stored the step.
+        steps = store.steps(lineage.previous.id, _VARIANTS) or store.steps(
+            key_of_format_2(
+                lineage.caller_key, request.call.model, request.tools.digest, request.transcript
+            ),
+            _VARIANTS,
+        )
+        said = (m for m in reversed(request.conversation.messages) if m.role == "assistant")
+        calls = next(message.calls for message in said)
+        return self._opened(
+            [step for step in steps if step.calls == calls] or steps, lineage.previous, request
+        )
+
+    def _opened(self, steps: list[Step], key: Key, request: Request) -> Recalled:
+        if (step := _latest(steps)) is None or not step.sealed:
+            return Recalled(step)
+        layout = sealing.opened(step.sealed, key.secret)
+        if request.continues:
+            return Recalled(
+                step, replace(layout, past=tuple(replace(i, turn=None) for i in layout.past))
+            )
+        is_edited = key != request.lineage.previous
+        return Recalled(step, _realigned(layout, request.lineage.answers) if is_edited else layout)
+
+    async def remember(
+        self, keys: list[Key], step: Step, layout: Layout | None, record: Record
+    ) -> None:
+        steps = {key.id: step for key in keys}
+        if layout:
+            steps = await in_thread(lambda: _with_layout(keys, step, layout))
+        if layout and self._spare:
+            for key, sealed in steps.items():
+                self._spare.add(key, sealed)
+        await asyncio.gather(*(self.add(key, each, record) for key, each in steps.items()))
 
     async def add(self, key: str, step: Step, record: Record) -> None:
         def write() -> bool:
-            self._store.add(key, step)
+            try:
+                self._store.add(key, step)
+            except LimitError:  # One caller's step is too large, which says nothing of the store.
+                record.store_error = "TooLarge"
             return True
 
         self._writes_fail = not await self._guarded(write, record)
 
-    async def steps(self, key: str, record: Record, limit: int = RECENT_STEPS) -> list[Step] | None:
+    async def steps(self, key: str, record: Record) -> list[Step] | None:
         """None if the store cannot say."""
-        return await self._guarded(lambda: self._store.steps(key, limit), record)
+        return await self._guarded(lambda: self._store.steps(key), record)
 
     async def _guarded(self, work: Callable[[], T], record: Record) -> T | None:
         if time.monotonic() < self._paused_until:
@@ -98,3 +139,28 @@ class Sessions:
             return None
         self._timeouts = 0
         return result
+
+
+def _with_layout(keys: list[Key], step: Step, layout: Layout) -> dict[str, Step]:
+    content = sealing.packed(layout)
+    return {key.id: replace(step, sealed=sealing.sealed(content, key.secret)) for key in keys}
+
+
+def _latest(steps: list[Step]) -> Step | None:
+    return max(reversed(steps), key=lambda step: step.sent_at, default=None)
+
+
+def _realigned(layout: Layout, answers: tuple[str, ...]) -> Layout:
+    """Keeps what belongs to answers that an edited history still has, at its start or its end."""
+    shift, kept = len(answers) - 1 - layout.past[-1].number, []
+    for insertion in layout.past:
+        for moved in (shift, 0):
+            number = insertion.number + moved
+            if (
+                0 <= number < len(answers)
+                and answers[number] == insertion.answer
+                and insertion.turn is not None
+            ):
+                kept.append(replace(insertion, number=number, turn=insertion.turn + moved))
+                break
+    return replace(layout, past=tuple({each.number: each for each in kept}.values()))

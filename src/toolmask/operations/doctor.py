@@ -3,18 +3,16 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal
-from urllib.parse import quote
 
 import httpx2
 from botocore.eventstream import EventStreamBuffer, ParserError
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Definition, Frame, Request, Result, Text, Turn
-from toolmask.core.profile import ModelProfile
-from toolmask.protocols.base import Address, Protocol
+from toolmask.operations.appending_check import check_appending
+from toolmask.operations.findings import Finding, body_of, converse_path
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.replies import ConverseReader
 from toolmask.protocols.converse.view import CONVERSE
@@ -39,8 +37,8 @@ _ADVICE = {
     "not authorized": "Look for an SCP that denies the profile's regions, or use a regional one.",
     "model identifier": "Deploy with an id from `aws bedrock list-inference-profiles`.",
     "inference profile": "Deploy with an id from `aws bedrock list-inference-profiles`.",
-    "bound to a different": "drop_block did not work. Run `toolmask policy observe`.",
-    "block_binding": "drop_block was refused. Run `toolmask policy observe`.",
+    "bound to a different": "drop_block did not work. Run `toolmask policy cache`.",
+    "block_binding": "drop_block was refused. Run `toolmask policy cache`.",
     "status 403": "Check the URL's stage, and the key: a new one can take a minute or two.",
     "status 404": "Give the stack's Url output.",
     "status 429": "Wait, or raise the key's limits or the account's Bedrock quota.",
@@ -49,13 +47,6 @@ _ADVICE = {
     "Checksum": "The stream was altered on its way. Check `-c adapterVersion=` and any proxy.",
     "": "Check the URL and your network, then read the gateway's log.",
 }
-
-
-@dataclass(frozen=True, slots=True)
-class Finding:
-    status: Literal["ok", "FAILED", "not shown"]
-    detail: str
-    advice: str = ""
 
 
 class _Failure(Exception):
@@ -78,7 +69,12 @@ class Doctor:
         working = []
         for model in models or self._models:
             yield f"Tool loop on {model}", (loop := _finding(partial(self._tool_loop, model)))
-            working += [model] if loop.status != "FAILED" else []
+            if loop.status != "FAILED":
+                working.append(model)
+                yield (
+                    f"Appending on {model}",
+                    _finding(partial(check_appending, self._response, model)),
+                )
         for model in working[:1] if streams else []:
             yield "Long stream, as SSE", _finding(partial(self._sse, model))
             yield "Long stream, as AWS events", _finding(partial(self._event_stream, model))
@@ -107,9 +103,12 @@ class Doctor:
 
     def _tool_loop(self, model: str) -> Finding:
         """The second step has another tool list, as after a miss."""
-        path, tools = _path(model, "converse"), tuple(Definition(*tool, _SCHEMA) for tool in _TOOLS)
+        path, tools = (
+            converse_path(model, "converse"),
+            tuple(Definition(*tool, _SCHEMA) for tool in _TOOLS),
+        )
         asked = Request((Turn("user", (Text(_ASK),)),), tools=tools[:1], max_tokens=2000)
-        response = self._response(path, _body(CONVERSE, asked, model))
+        response = self._response(path, body_of(CONVERSE, asked, model))
         said = CONVERSE.decode_reply(response.json())
         unknown = "x-toolmask-profile" in response.headers
         note, advice = (f"; {model} has no profile", _NO_PROFILE) if unknown else ("", "")
@@ -117,7 +116,7 @@ class Doctor:
             return Finding("not shown", f"it answers, but called no tool{note}", advice)
         results = tuple(Result(call.id, (Text("Rain"),)) for call in said.calls)
         turns = (*asked.turns, Turn("assistant", said.parts), Turn("user", results))
-        self._json(path, body := _body(CONVERSE, replace(asked, turns=turns, tools=tools), model))
+        self._json(path, body := body_of(CONVERSE, replace(asked, turns=turns, tools=tools), model))
         thought = "with" if CONVERSE.has_signed_thinking(body) else "with no"
         return Finding(
             "ok", f"survives a change of tool list, {thought} signed thinking{note}", advice
@@ -133,7 +132,7 @@ class Doctor:
                 yield
             raise _Failure("the stream was cut")
 
-        return self._stream("/v1/chat/completions", _body(CHAT, _COUNTING, model, True), texts)
+        return self._stream("/v1/chat/completions", body_of(CHAT, _COUNTING, model, True), texts)
 
     def _event_stream(self, model: str) -> Finding:
         def events(response: httpx2.Response) -> Iterator[None]:
@@ -150,7 +149,7 @@ class Doctor:
             raise _Failure("the stream was cut")
 
         return self._stream(
-            _path(model, "converse-stream"), _body(CONVERSE, _COUNTING, model), events
+            converse_path(model, "converse-stream"), body_of(CONVERSE, _COUNTING, model), events
         )
 
     def _stream(
@@ -179,15 +178,6 @@ class Doctor:
     def _response(self, path: str, body: Json | None) -> httpx2.Response:
         _check(response := self._http.request("GET" if body is None else "POST", path, json=body))
         return response
-
-
-def _body(protocol: Protocol, request: Request, model: str, streams: bool = False) -> Json:
-    to = Address(protocol, model, ModelProfile(), streams)
-    return protocol.addressed(protocol.encode_request(request, to.profile), {}, to)[0]
-
-
-def _path(model: str, operation: str) -> str:
-    return f"/model/{quote(model, safe='')}/{operation}"
 
 
 def _check(response: httpx2.Response) -> None:

@@ -3,12 +3,14 @@
 from collections import OrderedDict
 
 from toolmask.core.model import CacheDepth
-from toolmask.core.tool import Names
-from toolmask.policy.situation import Situation
+from toolmask.core.selection import Reason
+from toolmask.policy.situation import SEARCH_TOKENS, Mask, Situation
 
 _PREFIXES = 1024
 _TOLERANCE = 1.02
-_LONE_REQUESTS = 20
+_COLD_FINDINGS = 2
+_FADING = 0.98
+_USUAL_CALLS = 6
 
 
 class _SharedPrefixes:
@@ -17,86 +19,144 @@ class _SharedPrefixes:
     def __init__(self) -> None:
         self._sent: OrderedDict[int, float] = OrderedDict()
 
-    def depth(self, names: Names, situation: Situation) -> CacheDepth:
-        seconds = situation.profile.cache_seconds
-        warm = [
-            key in self._sent and situation.now - self._sent[key] < seconds
-            for key in _keys(names, situation)
-        ]
-        return CacheDepth(sum(warm))
+    def depth(self, mask: Mask, situation: Situation) -> CacheDepth:
+        oldest = situation.now - situation.profile.cache_seconds
+        return CacheDepth(
+            sum(self._sent.get(key, oldest) > oldest for key in _keys(mask, situation))
+        )
 
-    def note(self, names: Names, situation: Situation) -> None:
-        for key in _keys(names, situation):
+    def note(self, mask: Mask, situation: Situation) -> None:
+        for key in _keys(mask, situation):
             self._sent[key] = situation.now
             self._sent.move_to_end(key)
         while len(self._sent) > _PREFIXES:
             self._sent.popitem(last=False)
 
 
-def _keys(names: Names, situation: Situation) -> tuple[int, int]:
-    return (listed := hash(names)), hash((listed, situation.prompt.system_id))
+def _keys(mask: Mask, situation: Situation) -> tuple[int, int]:
+    listed = hash(mask.layout.index if mask.layout else mask.names)
+    return listed, hash((listed, situation.prompt.system_id))
 
 
 class Account:
     """For one model and one set of tools. Costs are in plain input tokens."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_alone: bool = False) -> None:
+        """`is_alone` if it is known that no other process keeps the cache warm."""
         self.spent = self.baseline_spent = 0.0
         self._ours = _SharedPrefixes()
         # By arrivals alone: masking cools the whole catalog, so real cache hits would mislead.
         self._baseline = _SharedPrefixes()
-        self._lone_requests, self._lone_since = 0, 0.0
+        self._cold_findings = _COLD_FINDINGS if is_alone else 0
+        # Counts that fade, starting as if from one usual conversation.
+        self._openings, self._continued, self._requests = 1.0, 1.0, float(_USUAL_CALLS)
 
-    def price(self, names: Names, situation: Situation) -> float:
+    @property
+    def calls_per_conversation(self) -> float:
+        return self._requests / self._openings
+
+    def baseline_depth(self, situation: Situation) -> CacheDepth:
+        """Other processes may keep it warm, so it counts as cold only once the service says so."""
+        seen = self._baseline.depth(_whole(situation), situation)
+        return seen if seen or self._cold_findings >= _COLD_FINDINGS else CacheDepth.SYSTEM
+
+    def is_cooled(self, situation: Situation) -> bool:
+        """Whether all tools would be in the cache, had we not hidden some."""
+        whole = _whole(situation)
+        return self._ours.depth(whole, situation) < self._baseline.depth(whole, situation)
+
+    def note_cache(self, mask: Mask, situation: Situation, was_read: bool) -> None:
+        """What the service reported for a request's first call. Before it is charged."""
+        is_shared = mask.layout or situation.tools.is_whole(mask.names)
+        if (
+            is_shared
+            and not situation.answers
+            and not self._baseline.depth(_whole(situation), situation)
+        ):
+            self._cold_findings = 0 if was_read else self._cold_findings + 1
+
+    def price(self, mask: Mask, situation: Situation) -> float:
         """Of calling the model now with this list."""
-        kept = situation.previous is not None and situation.previous.shown == names
-        return _price(names, situation, self._ours, kept)
+        previous, tools = situation.previous, situation.tools
+        if layout := mask.layout:
+            new = tools.size(tools.known(layout.rounds[-1].loaded)) if layout.rounds else 0
+            if len(layout.rounds) > 1:
+                total = situation.size(mask) + situation.prompt.tokens
+                is_cached = self.cache_depth(situation) is CacheDepth.MESSAGES
+                cached = (
+                    total - new - SEARCH_TOKENS if is_cached else total - situation.prompt.history
+                )
+                return (
+                    situation.profile.billed(total, cached)
+                    + SEARCH_TOKENS * situation.profile.output_factor
+                )
+            return self._price(
+                mask, situation, self.baseline_depth(situation), situation.layout is not None, new
+            )
+        is_kept = previous is not None and previous.shown == mask.names and not situation.layout
+        is_usual = tools.is_whole(mask.names) and not self.is_cooled(situation)
+        depth = self.baseline_depth(situation) if is_usual else self._ours.depth(mask, situation)
+        return self._price(mask, situation, depth, is_kept)
 
     def baseline_price(self, situation: Situation) -> float:
-        return _price(
-            situation.tools.names, situation, self._baseline, situation.previous is not None
+        is_kept = situation.previous is not None or situation.is_lost
+        return self._price(_whole(situation), situation, self.baseline_depth(situation), is_kept)
+
+    def _price(
+        self, mask: Mask, situation: Situation, shared: CacheDepth, is_kept: bool, new: int = 0
+    ) -> float:
+        size, prompt, last, profile = (
+            situation.size(mask),
+            situation.prompt,
+            situation.previous,
+            situation.profile,
         )
+        is_stale = last and (
+            last.model != situation.model or situation.now - last.sent_at >= profile.cache_seconds
+        )
+        if is_kept and not is_stale:
+            cached = size - new + prompt.system + prompt.history_before
+        else:
+            listed = situation.shared_size(mask)
+            cached = (0, listed, listed + prompt.system)[shared]
+        unwritten = prompt.history if self.cache_depth(situation) < CacheDepth.MESSAGES else 0
+        return profile.billed(size + prompt.tokens - unwritten, cached) + unwritten
 
     def is_behind(self, situation: Situation) -> bool:
         """Whether going back to all tools now would leave the bill above the baseline."""
-        ours = self.spent + self.price(situation.tools.names, situation)
+        ours = self.spent + self.price(_whole(situation), situation)
         return ours > _TOLERANCE * (self.baseline_spent + self.baseline_price(situation))
 
-    def cache_depth(self, situation: Situation) -> CacheDepth:
-        """A history that no later request repeats is not worth the surcharge for writing it."""
-        all_lone = self._lone_requests >= _LONE_REQUESTS and not situation.previous
-        if all_lone and situation.now - self._lone_since > situation.profile.cache_seconds:
-            return self._baseline.depth(situation.tools.names, situation)
-        return CacheDepth.MESSAGES
+    def is_overspent(self, situation: Situation) -> bool:
+        """By more than a few unlucky conversations would explain."""
+        return self.spent > _TOLERANCE * self.baseline_spent + situation.tools.tokens / 2
 
-    def charge(self, names: Names, situation: Situation) -> float:
+    def cache_depth(self, situation: Situation) -> CacheDepth:
+        """An opening that is seldom continued is not worth the surcharge for writing it."""
+        profile, continued = situation.profile, self._continued / self._openings
+        if situation.answers or continued * (1 - profile.cache_read) >= profile.cache_write - 1:
+            return CacheDepth.MESSAGES
+        return self.baseline_depth(situation)
+
+    def charge(self, mask: Mask, situation: Situation) -> float:
         """For each model call."""
-        price = self.price(names, situation)
+        price = self.price(mask, situation)
         self.spent += price
-        self._ours.note(names, situation)
+        self._ours.note(mask, situation)
         return price
 
     def charge_baseline(self, situation: Situation) -> float:
-        """Once for each request."""
+        """Once for each request, after its model calls."""
         price = self.baseline_price(situation)
         self.baseline_spent += price
-        self._baseline.note(situation.tools.names, situation)
-        if not self._lone_requests:
-            self._lone_since = situation.now
-        continued = situation.previous is not None or situation.store_failed
-        self._lone_requests = 0 if continued else self._lone_requests + 1
+        self._baseline.note(_whole(situation), situation)
+        is_opening = situation.previous is None and not situation.is_lost
+        fading = _FADING if is_opening else 1
+        self._openings = self._openings * fading + is_opening
+        self._continued = self._continued * fading + (situation.answers == 1)
+        self._requests = self._requests * fading + 1
         return price
 
 
-def _price(names: Names, situation: Situation, shared: _SharedPrefixes, kept: bool) -> float:
-    size, prompt, last = situation.size(names), situation.prompt, situation.previous
-    if (
-        kept
-        and last
-        and last.model == situation.model
-        and situation.now - last.sent_at < situation.profile.cache_seconds
-    ):
-        cached = size + prompt.system + prompt.history_before
-    else:
-        cached = (0, size, size + prompt.system)[shared.depth(names, situation)]
-    return situation.profile.billed(size + prompt.tokens, cached)
+def _whole(situation: Situation) -> Mask:
+    return Mask(situation.tools.names, Reason.ALL_CHEAPER)

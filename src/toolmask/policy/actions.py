@@ -1,13 +1,19 @@
 """What to do after each model call of a request. The gateway and `eval` both go by this."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from toolmask.core.errors import Fault
+from toolmask.core.layout import Block, Layout
+from toolmask.core.selection import Reason
 from toolmask.core.tool import Names
+from toolmask.policy import appending
 from toolmask.policy.base import MaskPolicy
 from toolmask.policy.situation import Mask, Situation
 
 MOST_CALLS = 4
+MOST_ROUNDS = 8
+"""Where tools are appended. A search then costs little, and giving up costs much."""
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
 
 
@@ -26,6 +32,8 @@ class State:
     answers: int = 0
     recoveries: int = 0
     has_retried_malformed: bool = False
+    fallback: Literal["unfit", "refused", "ignored", "spent"] | None = None
+    """Why the client's own request has taken the place of an appended one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +45,10 @@ class Answered:
     is_final: bool = False
     """Whether the client already has one of its calls, so that no other answer can replace it."""
     is_malformed: bool = False
+    blocks: tuple[Block, ...] = ()
+    """Where tools are appended: the answer's outline, if part of it is hidden."""
+    asks_again: bool = False
+    """Whether it asks for what an earlier search of this request has loaded."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +58,8 @@ class Failed:
     """Whether it refuses something that the gateway did, and can leave undone."""
     has_spoken: bool = False
     """Whether the client has any part of this answer."""
+    is_refusal: bool = False
+    """Whether the service found fault with the request, and read none of it."""
     retry_after: float = 0
     jitter: float = 1
     """Evenly random from a half to 1."""
@@ -53,6 +67,7 @@ class Failed:
 
 @dataclass(frozen=True, slots=True)
 class Stand:
+    state: State
     wanted: Names = ()
     """Tools that the model asked for too late for this step."""
 
@@ -74,12 +89,35 @@ def next_action(
     if isinstance(outcome, Failed):
         return GiveUp() if outcome.has_spoken else _after_failure(policy, state, outcome)
     state = replace(state, calls=state.calls + 1, answers=state.answers + 1)
+    if layout := state.mask.layout:
+        return _after_round(state, appending.answered(layout, outcome.blocks), outcome)
     if outcome.is_malformed and not outcome.refused:
         state = replace(state, has_retried_malformed=True)
         return Again(_widened(policy, state, state.situation.with_next_best(state.mask.names)))
     if not outcome.refused or outcome.is_final:
-        return Stand(state.situation.tools.in_order(outcome.found))
+        return Stand(state, state.situation.tools.in_order(outcome.found))
     return Again(_widened(policy, state, outcome.found)) if state.may_repeat else GiveUp()
+
+
+def without_appending(state: State, why: Literal["unfit", "refused", "ignored", "spent"]) -> State:
+    mask = Mask(state.situation.tools.names, Reason.FALLBACK)
+    return replace(state, mask=mask, fallback=why, answers=min(state.answers, 1))
+
+
+def _after_round(state: State, layout: Layout, outcome: Answered) -> Stand | Again | GiveUp:
+    tools = state.situation.tools
+    if not outcome.refused or outcome.is_final:
+        return Stand(
+            replace(state, mask=replace(state.mask, layout=layout)), tools.in_order(outcome.found)
+        )
+    state = replace(state, recoveries=state.recoveries + 1)
+    if outcome.asks_again:
+        return Again(without_appending(state, "ignored"))
+    if state.answers >= MOST_ROUNDS or state.situation.is_mid_answer:
+        return Again(without_appending(state, "spent"))
+    if state.answers >= MOST_CALLS - 1 and set(outcome.refused) <= set(state.mask.names):
+        return GiveUp()  # It has the definitions, and still does not keep to them.
+    return Again(replace(state, mask=appending.after_search(layout, tools, outcome.found)))
 
 
 def checks_every_call(policy: MaskPolicy, state: State) -> bool:
@@ -91,14 +129,26 @@ def checks_every_call(policy: MaskPolicy, state: State) -> bool:
 def _after_failure(policy: MaskPolicy, state: State, failed: Failed) -> Again | GiveUp:
     if failed.is_curable and failed.fault not in state.avoided:
         return Again(replace(state, avoided=state.avoided | {failed.fault}))
+    if state.mask.layout:
+        return _after_appended_failure(state, failed)
     if failed.fault is Fault.TOO_LONG and (shorter := policy.narrower(state.situation, state.mask)):
         return Again(replace(state, situation=shorter[0], mask=shorter[1]))
     is_passing = failed.fault is Fault.TRANSIENT or (
         failed.fault is Fault.MALFORMED_CALL and not policy.retries_malformed_calls
     )
-    wait = max(_FIRST_WAIT_SECONDS * 2**state.calls * failed.jitter, failed.retry_after)
+    return _retried(state, failed, state.calls) if is_passing else GiveUp()
+
+
+def _after_appended_failure(state: State, failed: Failed) -> Again | GiveUp:
+    if failed.fault is Fault.TRANSIENT:
+        return _retried(state, failed, state.calls - state.answers)
+    return Again(without_appending(state, "refused")) if failed.is_refusal else GiveUp()
+
+
+def _retried(state: State, failed: Failed, earlier_calls: int) -> Again | GiveUp:
+    wait = max(_FIRST_WAIT_SECONDS * 2**earlier_calls * failed.jitter, failed.retry_after)
     # The last call is kept for a miss.
-    if is_passing and state.calls + 2 < MOST_CALLS and wait <= _LONGEST_WAIT_SECONDS:
+    if earlier_calls + 2 < MOST_CALLS and wait <= _LONGEST_WAIT_SECONDS:
         return Again(replace(state, calls=state.calls + 1), wait)
     return GiveUp()
 
@@ -107,7 +157,7 @@ def _widened(policy: MaskPolicy, state: State, found: Names) -> State:
     tools, mask = state.situation.tools, state.mask
     is_last = state.calls >= MOST_CALLS - 1
     shows_all = is_last or state.answers > 1
-    if not tools.is_whole(mask.names):
+    if not (tools.is_whole(mask.names) or state.situation.is_restricted):
         mask = policy.wider(state.situation, tools.names if shows_all else mask.names, found)
         state = replace(state, mask=mask, recoveries=state.recoveries + 1)
     # An index is of no use without the means to fetch from it.

@@ -3,8 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names
+from toolmask.policy import appending
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
 from toolmask.policy.situation import FINDER_TOKENS, FOUND_TOOLS, Mask, Situation
@@ -21,15 +23,40 @@ class MaskPolicy(ABC):
     @property
     def trims_definitions(self) -> bool:
         """Whether even a whole list is sent without the tools that `allowed_tools` leaves out."""
-        return bool(self.rules.max_tools or self.rules.max_context_tokens)
+        return self.rules.has_cap
 
     @abstractmethod
     def choose(self, situation: Situation, account: Account) -> Mask:
         """Where nothing dictates the list."""
 
     def first(self, situation: Situation, account: Account) -> Mask:
+        everything = situation.tools.names
         if situation.has_several_choices:  # One miss among them could not be repeated alone.
-            return Mask(situation.tools.names, Reason.SEVERAL_CHOICES)
+            return Mask(everything, Reason.SEVERAL_CHOICES)
+        # Whatever the policy has become, reasoning that was signed for a layout needs it.
+        if (layout := situation.layout) and (
+            situation.bound_thinking or self.keeps(layout, situation)
+        ):
+            return appending.first(
+                self.rules, layout, situation, account, self.rules.policy.shows_all
+            )
+        if layout := self.opens(situation, account):
+            return appending.first(self.rules, layout, situation, account, loads_all=False)
+        if situation.is_kept_by_service:
+            return Mask(everything, Reason.NOT_REPEATABLE)
+        if situation.is_restricted:
+            names = situation.chosen if self.trims_definitions and situation.chosen else everything
+            return Mask(names, Reason.ALLOWED_TOOLS)
+        return self.listed(situation, account)
+
+    def keeps(self, layout: Layout, situation: Situation) -> bool:
+        return False
+
+    def opens(self, situation: Situation, account: Account) -> Layout | None:
+        """If the conversation's tools are to be appended from here on."""
+        return None
+
+    def listed(self, situation: Situation, account: Account) -> Mask:
         mask = self.dictated(situation) or self.choose(situation, account)
         names = situation.tools.in_order(mask.names, situation.required, situation.wanted)
         # A kept list is the stored one itself, so a long session holds it once.
@@ -71,7 +98,7 @@ class MaskPolicy(ABC):
         """Required tools stay, and one tool at least. Then come `first`, and the rest by rank."""
         tools, most = situation.tools, self.rules.max_tools or len(mask.names)
         room = (self.rules.max_context_tokens or float("inf")) - situation.prompt.tokens
-        if not mask.names or (len(mask.names) <= most and situation.size(mask.names) <= room):
+        if not mask.names or (len(mask.names) <= most and situation.size(mask) <= room):
             return mask
         listed, kept = set(mask.names), set(situation.required)
         room -= FINDER_TOKENS + tools.size(kept)
@@ -94,9 +121,16 @@ class EveryStep(MaskPolicy):
 class Observe(MaskPolicy):
     trims_definitions = False
 
-    def first(self, situation: Situation, account: Account) -> Mask:
+    def listed(self, situation: Situation, account: Account) -> Mask:
         return self.choose(situation, account)
 
     def choose(self, situation: Situation, account: Account) -> Mask:
         hides = not situation.tools.is_whole(situation.selection.names)
-        return Mask(situation.tools.names, Reason.OBSERVE if hides else situation.selection.reason)
+        return Mask(
+            situation.tools.names,
+            Reason(self.rules.policy) if hides else situation.selection.reason,
+        )
+
+
+class Cache(Observe):
+    places_cache_points = True

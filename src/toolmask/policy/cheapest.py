@@ -1,10 +1,12 @@
-"""`cheapest`: the last list, a new one or all tools, whichever should cost least from here on."""
+"""`cheapest`: appending, the last list, a new one or all tools, whichever should cost least."""
 
+from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason
 from toolmask.core.tool import Names
+from toolmask.policy import appending
 from toolmask.policy.account import Account
 from toolmask.policy.base import MaskPolicy
-from toolmask.policy.rules import Policy
+from toolmask.policy.rules import Encoding, Loading, Policy
 from toolmask.policy.situation import Mask, Situation
 
 # Chosen on the train splits (docs/benchmarks.md).
@@ -17,22 +19,60 @@ _FEWEST_TOOLS = 4
 class Cheapest(MaskPolicy):
     places_cache_points = True
 
+    def keeps(self, layout: Layout, situation: Situation) -> bool:
+        return self._may_append and layout.carrier in situation.carriers
+
+    def opens(self, situation: Situation, account: Account) -> Layout | None:
+        is_under_way = situation.previous or situation.is_lost or situation.bound_thinking
+        if (
+            is_under_way
+            or situation.is_kept_by_service
+            or situation.store_failed
+            or self._is_control(situation)
+        ):
+            return None
+        if not self._may_append or not (layout := appending.opening(self.rules, situation)):
+            return None
+        is_wanted = self.rules.loading is Loading.APPEND or appending.pays(
+            layout, situation, account
+        )
+        return layout if is_wanted else None
+
+    @property
+    def _may_append(self) -> bool:
+        rules = self.rules
+        return (
+            rules.loading is not Loading.REPLACE
+            and rules.encoding is Encoding.HARD
+            and not rules.has_cap
+        )
+
+    def _is_control(self, situation: Situation) -> bool:
+        if known := situation.previous or situation.duplicate:
+            return known.reason == Reason.CONTROL
+        return situation.draw < self.rules.control
+
     def dictated(self, situation: Situation) -> Mask | None:
-        if situation.previous and situation.previous.reason == Reason.CONTROL:
-            return Mask(situation.tools.names, Reason.CONTROL)
+        previous = situation.previous
+        if previous and previous.reason in (Reason.CONTROL, Reason.FALLBACK):
+            return Mask(situation.tools.names, Reason(previous.reason))
         return super().dictated(situation)
 
     def choose(self, situation: Situation, account: Account) -> Mask:
         everything, same = situation.tools.names, situation.duplicate
-        if (
-            situation.store_failed
-        ):  # The one list that stays the same, and so cached, with no memory.
+        # The one list that stays the same, and so cached, with no memory.
+        if situation.store_failed or situation.is_lost:
             return Mask(everything, Reason.SESSION_LOST)
-        # A later release, deployed beside this one, may have reasons that are unknown here.
-        if same and same.policy == Policy.CHEAPEST and same.reason in list(Reason):
-            return Mask(same.shown, Reason(same.reason))
-        if situation.previous is None and situation.draw < self.rules.control:
+        if self._is_control(situation):
             return Mask(everything, Reason.CONTROL)
+        if self.rules.loading is Loading.APPEND or (self._may_append and situation.carriers):
+            return Mask(everything, Reason.ALL_CHEAPER)
+        if situation.will_think and not self.rules.has_cap:  # A miss would void it.
+            return Mask(everything, Reason.SIGNED_THINKING)
+        # A later release, deployed beside this one, may have reasons that are unknown here.
+        is_ours = same and same.policy == Policy.CHEAPEST and not same.sealed
+        if same and is_ours and same.reason in list(Reason):
+            return Mask(same.shown, Reason(same.reason))
         return _cheapest(situation, account)
 
 
@@ -46,12 +86,12 @@ def _cheapest(situation: Situation, account: Account) -> Mask:
         return everything
 
     def expected_cost(mask: Mask) -> float:
-        tokens = situation.size(mask.names) + situation.prompt.tokens
+        tokens = situation.size(mask) + situation.prompt.tokens
         warm, cold = situation.profile.billed(tokens, tokens), situation.profile.billed(tokens)
         # An opening is where the baseline's price can be had: conversations then keep it warm.
         if mask is everything and previous is None:
             return account.baseline_price(situation) + _CALLS_AHEAD * warm
-        cost = account.price(mask.names, situation) + _CALLS_AHEAD * warm
+        cost = account.price(mask, situation) + _CALLS_AHEAD * warm
         if mask is everything:
             return cost
         changes = _CALLS_AHEAD * _CHANGES_PER_CALL * (cold - warm)

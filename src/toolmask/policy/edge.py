@@ -19,8 +19,12 @@ class Edge(EveryStep):
     retries_malformed_calls = needs_window = True
 
     def first(self, situation: Situation, account: Account) -> Mask:
-        if situation.has_several_choices:
-            return _fitted(self.rules, situation, super().first(situation, account))
+        mask = super().first(situation, account)
+        return (
+            _fitted(self.rules, situation, mask) if mask.reason is Reason.SEVERAL_CHOICES else mask
+        )
+
+    def listed(self, situation: Situation, account: Account) -> Mask:
         mask = self.dictated(situation) or self.choose(situation, account)
         if mask.reason is Reason.SHORTLIST:
             mask = Mask(_tight(self.rules, situation), Reason.SHORTLIST)

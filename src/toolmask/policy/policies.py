@@ -1,6 +1,6 @@
 """The policy that an operator's rules name."""
 
-from toolmask.policy.base import EveryStep, MaskPolicy, Observe
+from toolmask.policy.base import Cache, EveryStep, MaskPolicy, Observe
 from toolmask.policy.cheapest import Cheapest
 from toolmask.policy.edge import Edge
 from toolmask.policy.rules import Policy, Rules
@@ -9,4 +9,6 @@ from toolmask.policy.rules import Policy, Rules
 def policy_for(rules: Rules) -> MaskPolicy:
     if rules.policy is Policy.EVERY_STEP:
         return Edge(rules) if rules.edge else EveryStep(rules)
-    return Cheapest(rules) if rules.policy is Policy.CHEAPEST else Observe(rules)
+    if rules.policy is Policy.CHEAPEST:
+        return Cheapest(rules)
+    return Cache(rules) if rules.policy is Policy.CACHE else Observe(rules)

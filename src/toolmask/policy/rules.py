@@ -1,7 +1,7 @@
 """What an operator can set about the list that a model gets."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
@@ -12,6 +12,17 @@ class Policy(StrEnum):
     CHEAPEST = "cheapest"
     EVERY_STEP = "every-step"
     OBSERVE = "observe"
+    CACHE = "cache"
+
+    @property
+    def shows_all(self) -> bool:
+        return self in (Policy.OBSERVE, Policy.CACHE)
+
+
+class Loading(StrEnum):
+    AUTO = "auto"
+    APPEND = "append"
+    REPLACE = "replace"
 
 
 class Encoding(StrEnum):
@@ -43,6 +54,14 @@ class Rules:
     """Whether `every-step` serves a small local model."""
     min_probability: float = 0.1
     """Of a tool on such a model's list. The DTDR paper's value."""
+    # Stored answers of `eval` are found by a hash of the repr, and these do not bear on them.
+    loading: Loading = field(default=Loading.AUTO, repr=False)
+    wait_tokens: int = field(default=5000, repr=False)
+    """What the wait for one more model call is worth, in input tokens."""
+
+    @property
+    def has_cap(self) -> bool:
+        return bool(self.max_tools or self.max_context_tokens)
 
     def pinned(self, tools: ToolSet) -> Names:
         return (

@@ -3,12 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from toolmask.core.layout import Carrier, Layout
 from toolmask.core.profile import ModelProfile
 from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.store import Step
+from toolmask.core.tokens import BYTES_PER_TOKEN
 from toolmask.core.tool import Names, ToolSet
 
+FINDER = "find_tools"
+SEARCH_TOKENS = 120
+"""What the model writes to ask for a tool, its thinking included."""
 FINDER_TOKENS = 90
 """What `find_tools` adds to a masked list."""
 FOUND_TOOLS = 10
@@ -35,6 +40,26 @@ class Situation:
     """Pinned, or named by the request's tool choice."""
     previous: Step | None = None
     """The conversation's last step, if it is known."""
+    layout: Layout | None = None
+    """What had been appended by then."""
+    carriers: tuple[Carrier, ...] = ()
+    """Those that can be used now, the best first."""
+    answers: int = 0
+    """How many the history holds."""
+    is_lost: bool = False
+    """Whether the conversation is under way, and the store knows nothing of it."""
+    has_new_catalog: bool = False
+    is_mid_answer: bool = False
+    """Whether the history ends with the model, which is to go on from there."""
+    is_kept_by_service: bool = False
+    chosen: Names = ()
+    """Named by the request's tool choice."""
+    is_restricted: bool = False
+    """Whether the model may call only those."""
+    will_think: bool = False
+    """Whether the answer is expected to hold reasoning that a change of list would void."""
+    must_open_with_thinking: bool = False
+    """So that no call of our own can stand at the start of the model's turn."""
     duplicate: Step | None = None
     """This very request, answered a moment ago."""
     store_failed: bool = False
@@ -52,11 +77,25 @@ class Situation:
     def wanted(self) -> Names:
         return self.previous.wanted if self.previous else ()
 
-    def size(self, names: Names) -> int:
-        """Of the tool list as it is sent."""
+    def size(self, mask: "Mask") -> int:
+        """Of all that the tools add to the prompt."""
+        if layout := mask.layout:
+            searches = sum(len(each.rounds) - 1 for each in layout.past) + max(
+                len(layout.rounds) - 1, 0
+            )
+            return self.tools.size(mask.names) + _finder_size(layout) + searches * SEARCH_TOKENS
+        return self.list_size(mask.names)
+
+    def list_size(self, names: Names) -> int:
         if self.tools.is_whole(names):
             return self.tools.tokens
         return self.tools.size(names) + FINDER_TOKENS
+
+    def shared_size(self, mask: "Mask") -> int:
+        """Of the part that comes before the system prompt."""
+        if layout := mask.layout:
+            return self.tools.size(self.tools.known(layout.front)) + _finder_size(layout)
+        return self.size(mask)
 
     def best(self, count: int) -> list[str]:
         return [name for name, _ in self.selection.ranking[:count]]
@@ -72,3 +111,17 @@ class Mask:
     reason: Reason
     index: Names = ()
     """Hidden tools that `find_tools` lists by name."""
+    layout: Layout | None = None
+    """If the tools are loaded by appending."""
+
+
+def finder_name(tools: ToolSet) -> str:
+    """A name that is none of the caller's own."""
+    name = FINDER
+    while name in tools.by_name:
+        name += "_2"
+    return name
+
+
+def _finder_size(layout: Layout) -> int:
+    return 2 * FINDER_TOKENS + len(layout.index) // BYTES_PER_TOKEN

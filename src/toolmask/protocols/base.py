@@ -1,20 +1,23 @@
 """What the gateway needs of a protocol: a view of its own bodies, a codec, and its stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Event, Frame, Origin, Reply, Request, Stop
+from toolmask.core.messages import Call, Event, Frame, Origin, Reply, Request, Said, Stop, Text
 from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import quoted
+from toolmask.protocols.appending import SEPARATOR, Appender
+from toolmask.protocols.signatures import split_reasoning
 from toolmask.protocols.transcript import Transcript
 
+Thinking = Literal["default", "off", "on", "effort", "budget"]
 Kind = Literal["opening", "reasoning", "text", "call", "other", "ping", "ending"]
 
 
@@ -34,12 +37,15 @@ class Piece:
     """Both of a call, in one of its pieces."""
     stop: Stop | None = None
     usage: Json | None = None
+    is_left_out: bool = False
 
 
 class Splicer(ABC):
     """Makes one stream for the client from the frames of one or more model calls."""
 
     attempt = 0
+    shown_id = latest_id = ""
+    """The id that the client knows and the last attempt's, where a client can name an answer."""
 
     def begin(self, is_guarded: bool) -> None:
         """Before each model call. A guarded one may have pieces held back or left out."""
@@ -122,6 +128,9 @@ class Protocol(ABC):
     header_prefixes: tuple[str, ...] = ()
     """Of the request headers that are passed on. Any other could be the gateway's own secret."""
     has_choice_none = True
+    has_one_text = False
+    """Whether an answer's texts are joined into one."""
+    appender: Appender | None = None
 
     # The view.
 
@@ -148,6 +157,26 @@ class Protocol(ABC):
 
     @abstractmethod
     def has_signed_thinking(self, body: Json) -> bool: ...
+
+    @abstractmethod
+    def thinking(self, body: Json) -> Thinking: ...
+
+    def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
+        """Whether it has something that `decode_request` would pass over without a word."""
+        return False
+
+    def continued_id(self, body: Json) -> str:
+        """Of the stored answer that it goes on from, in place of repeating the history."""
+        return ""
+
+    def continuing(self, body: Json, answer_id: str) -> Json:
+        return body
+
+    def unrestricted(self, body: Json) -> Json:
+        return body
+
+    def refuses_some_beta(self, headers: Mapping[str, str]) -> bool:
+        return False
 
     def is_restricted(self, body: Json) -> bool:
         """Whether the chosen tools are the only ones that the model may call."""
@@ -207,6 +236,30 @@ class Protocol(ABC):
 
     def with_own_frame(self, frame: Frame, body: Json) -> Frame:
         return frame
+
+    def joined(
+        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
+    ) -> Json:
+        """One answer from those of several rounds, without the calls of these ids.
+
+        This one suits a protocol that has no carrier, whose rounds we have translated ourselves.
+        """
+        hidden, parts = {split_reasoning(call_id)[0] for call_id in left_out}, list[Said]()
+        for reply in map(self.decode_reply, replies):
+            if self.has_one_text and reply.text and any(isinstance(p, Text) for p in parts):
+                parts.append(Text(SEPARATOR))
+            parts += [
+                p for p in self._own_parts(reply) if not (isinstance(p, Call) and p.id in hidden)
+            ]
+        return self.writer(model, body).reply(replace(reply, parts=tuple(parts)))
+
+    def without_text(self, reply: Json) -> Json:
+        said = self.decode_reply(reply)
+        parts = tuple(part for part in self._own_parts(said) if not isinstance(part, Text))
+        return self.writer("", {}).reply(replace(said, parts=parts))
+
+    def _own_parts(self, reply: Reply) -> Sequence[Said]:
+        return reply.parts
 
     def usage_of(self, reply: Json) -> Json:
         return usage if isinstance(usage := reply.get("usage"), dict) else {}

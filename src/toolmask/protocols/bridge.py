@@ -12,6 +12,7 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Call, End, Event, Frame, PartEnd, PartStart, as_events, assembled
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
+from toolmask.protocols.appending import Appending
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.fitting import fitted
 from toolmask.protocols.renaming import Renaming, qualified
@@ -53,7 +54,13 @@ class ModelCall:
 class Bridge:
     """Making one reads the whole request, so it belongs on a thread. Raises InputError."""
 
-    def __init__(self, call: ModelCall, target: Protocol, shown: Json | None = None) -> None:
+    def __init__(
+        self,
+        call: ModelCall,
+        target: Protocol,
+        shown: Json | None = None,
+        added: Appending | None = None,
+    ) -> None:
         """`shown` is the client's body with another list of tools."""
         self.call, self._target = call, target
         self.reasoning_comes_first = target.origin == "claude"
@@ -65,7 +72,12 @@ class Bridge:
         self._renaming: Renaming | None = None
         self._keeps_one_call = self._has_called = self._is_skipping = False
         self.streams = call.streams and Fault.STREAMED_TOOLS not in call.avoided
-        self._is_changed = shown is not None and shown is not call.body
+        self._is_changed = added is not None or (shown is not None and shown is not call.body)
+        self.appender = target.appender if added else None
+        self._reply: Json = {}
+        self._frames: list[Frame] = []
+        self.turn = 0
+        """How many answers the upstream's form of the history has, if it is appended to."""
         self.curable: set[Fault] = set()
         """The refusals that could be of our own making."""
         body = self._translated(shown or call.body) if self.is_translated else shown or call.body
@@ -73,7 +85,9 @@ class Bridge:
             body = target.dropping_stale_thinking(body)
         if call.cache and Fault.CACHE_POINTS not in call.avoided:
             body = target.with_cache_points(body, call.cache, call.profile)
-            self.curable.add(Fault.CACHE_POINTS)
+            self.curable |= set() if added else {Fault.CACHE_POINTS}
+        if added and self.appender:
+            body, self.turn = self.appender.appended(body, added)
         if call.hint:
             body = target.with_hint(body, call.hint)
         # A client's own stream is changed only for a cost that could then be logged.
@@ -82,8 +96,10 @@ class Bridge:
         if asks_for_usage and (asking := target.asking_for_usage(body)) is not body:
             body = asking
             self.curable.add(Fault.USAGE_OPTION)
-        if call.protocol is not target:
-            self.curable |= {Fault.STREAMED_TOOLS} if self.is_translated else {Fault.BETAS}
+        if self.is_translated:
+            self.curable.add(Fault.STREAMED_TOOLS)
+        elif target.refuses_some_beta(call.own_headers):
+            self.curable.add(Fault.BETAS)
         to = Address(
             call.protocol,
             call.alias or call.model,
@@ -94,7 +110,7 @@ class Bridge:
         body, self.headers = target.addressed(
             body, {} if self.is_translated else call.own_headers, to
         )
-        self.dropped += () if to.keeps_betas else ("anthropic-beta",)
+        self.dropped += ("anthropic-beta",) * (Fault.BETAS in self.curable & call.avoided)
         self.content = (
             call.content if call.content and body is call.body else compact_json(body).encode()
         )
@@ -122,18 +138,40 @@ class Bridge:
 
     def reply(self, content: bytes) -> tuple[Json, bytes | None]:
         """A whole answer in the client's protocol, with its bytes if nothing was changed."""
-        reply = {**json.loads(content)}
+        reply = self._received(content)
         if not self.is_translated:
             own = self._target.with_own_fields(reply, self.call.body) if self._is_changed else reply
-            return own, content if own is reply else None
+            return own, None if self._is_changed and (
+                self.appender or own is not reply
+            ) else content
         restored = assembled(self._restored(as_events(self._target.decode_reply(reply))))
         assert restored is not None
         return self._writer.reply(restored), None
 
     def reply_as_frames(self, content: bytes) -> list[Frame]:
-        return self._written(as_events(self._target.decode_reply(json.loads(content))))
+        return self._written(as_events(self._target.decode_reply(self._received(content))))
+
+    def _received(self, content: bytes) -> Json:
+        self._reply = {**json.loads(content)}
+        return self.appender.unmarked(self._reply) if self.appender else self._reply
+
+    def said(self) -> list[Json]:
+        """The blocks of an appended call's answer, as the upstream is to get them back."""
+        assert self.appender is not None
+        blocks = (
+            self.appender.said(self._reply) if self._reply else self.appender.streamed(self._frames)
+        )
+        return (
+            self.appender.as_replayed(blocks, not self.call.protocol.has_one_text)
+            if self.is_translated
+            else blocks
+        )
 
     def frames(self, frame: Frame) -> list[Frame]:
+        if self.appender:
+            self._frames.append(frame)
+            data = self.appender.unmarked(frame.data)
+            frame = frame if data is frame.data else Frame(frame.name, data)
         if self.is_translated:
             return self._written(self._reader.events(frame))
         return [self._target.with_own_frame(frame, self.call.body) if self._is_changed else frame]

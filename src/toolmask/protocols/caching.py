@@ -9,8 +9,9 @@ from toolmask.core.messages import CachePoint
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 
-_MOST_POINTS = 4
+MOST_POINTS = 4
 _NESTED = ("system", "messages", "input", "content", "tools", "toolConfig", "function")
+_LEADS = {*_NESTED, "cache_control", "cachePoint"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +25,8 @@ def points(value: object) -> Iterator[CachePoint]:
     """All those in a request of any protocol, or in a part of one."""
     if isinstance(value, list):
         for entry in value:
-            yield from points(entry)
+            if isinstance(entry, dict) and not _LEADS.isdisjoint(entry):
+                yield from points(entry)
     elif isinstance(value, dict):
         yield from point_on(value)
         for key in _NESTED:
@@ -57,7 +59,7 @@ def placed(
     in_tools, in_system = [*points(tools)], [*points(system)]
     in_messages = [*points(messages), *automatic]
     theirs = [*in_tools, *in_system, *in_messages]
-    room, anywhere = _MOST_POINTS - len(theirs), profile.cache_points == "anywhere"
+    room, anywhere = MOST_POINTS - len(theirs), profile.cache_points == "anywhere"
     if profile.cache_points == "none":
         return own
     if depth >= CacheDepth.MESSAGES and not in_messages:

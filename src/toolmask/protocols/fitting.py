@@ -100,6 +100,9 @@ def _without(request: Request, *names: str, **changes: Any) -> Request:
 def _claude_thinking(request: Request, model: str, profile: ModelProfile) -> Request:
     """Afterwards `on` has a budget or is adaptive, and `default` is not mentioned at all."""
     kind, effort = profile.thinking, request.effort
+    if request.claude_thinking and profile.is_claude:
+        return request
+    request = replace(request, claude_thinking={})
     if effort and effort not in _BUDGETS:
         raise InputError(f"'reasoning_effort' of {quoted(effort)} is not supported by {model}")
     plain = replace(request, thinking="default", effort="", budget=None)
@@ -152,6 +155,8 @@ def _effort(request: Request, profile: ModelProfile) -> Request:
 
 
 def _sampling(request: Request, profile: ModelProfile, is_claudes: bool) -> Request:
+    if request.temperature == 1 and (profile.sampling != "any" or request.thinking == "on"):
+        request = replace(request, temperature=None)  # The default, so nothing is lost.
     given = [
         name for name in ("temperature", "top_p", "top_k") if getattr(request, name) is not None
     ]
@@ -159,7 +164,7 @@ def _sampling(request: Request, profile: ModelProfile, is_claudes: bool) -> Requ
     if profile.sampling == "none" or (is_claudes and request.thinking == "on"):
         refused = given
     elif profile.sampling == "one" and {"temperature", "top_p"} <= {*given}:
-        refused = ["temperature" if request.temperature == 1 and request.top_p != 1 else "top_p"]
+        refused = ["top_p"]
     request = _without(request, *refused, **dict.fromkeys(refused))
     if is_claudes and (request.temperature or 0) > 1:  # OpenAI's scale runs to 2.
         return _without(request, "temperature above 1", temperature=1)

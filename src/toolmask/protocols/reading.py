@@ -57,11 +57,9 @@ def _read_message(message: Json, where: str, with_arguments: bool) -> Iterator[M
     text = _text(blocks)
     if role == "assistant":
         calls = [*_calls(message, blocks, where)]
-        said = Message("assistant", text, tuple(call["name"] for call, _ in calls))
-        if with_arguments:
-            arguments = tuple(_arguments(call) for call, _ in calls)
-            said = replace(said, arguments=arguments, ids=tuple(_id(each) for _, each in calls))
-        yield said
+        names, ids = tuple(call["name"] for call, _ in calls), tuple(_id(each) for _, each in calls)
+        arguments = tuple(_arguments(call) for call, _ in calls) if with_arguments else ()
+        yield Message("assistant", text, names, arguments=arguments, ids=ids)
     elif role == "user":
         # Converse sends results as the user, but they do not start a new turn.
         results = _tool_blocks(blocks, "toolResult", "tool_result")

@@ -84,6 +84,23 @@ def split_reasoning(call_id: str) -> tuple[str, list[Reasoning]]:
         return own, []
 
 
+class CarriedReasoning:
+    """Moves reasoning from the ids of hidden calls to that of the next call the client gets."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, list[Reasoning]] = {}
+        self._changed: dict[str, str] = {}
+
+    def take(self, call_id: str) -> None:
+        self._taken[call_id] = split_reasoning(call_id)[1]
+
+    def onto(self, call_id: str) -> str:
+        if earlier := [part for parts in self._taken.values() for part in parts]:
+            own, reasoning = split_reasoning(call_id)
+            self._changed[call_id], self._taken = with_reasoning(own, earlier + reasoning), {}
+        return self._changed.get(call_id, call_id)
+
+
 def _pack(value: object) -> str:
     return base64.urlsafe_b64encode(compact_json(value).encode()).decode().rstrip("=")
 

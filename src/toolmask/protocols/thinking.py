@@ -6,6 +6,7 @@ from typing import Any
 from toolmask.core.json_data import Json, filled
 from toolmask.core.messages import Request
 from toolmask.core.shapes import given, number
+from toolmask.protocols.base import Thinking
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DROP = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
@@ -17,10 +18,19 @@ def with_thinking(request: Request, fields: Json) -> Request:
     thinking = given(fields, "thinking", dict)
     kind = given(thinking, "type", str, "thinking")
     mode: Any = "off" if kind == "between_tools" else _MODES.get(kind, "default")
-    return replace(request, thinking=mode, budget=number(thinking, "budget_tokens"))
+    return replace(
+        request, thinking=mode, budget=number(thinking, "budget_tokens"), claude_thinking=thinking
+    )
+
+
+def asked_thinking(fields: Json) -> Thinking:
+    kinds: dict[object, Thinking] = {None: "default", "disabled": "off", "enabled": "budget"}
+    return kinds.get(given(given(fields, "thinking", dict), "type", str) or None, "on")
 
 
 def thinking_field(request: Request) -> Json:
+    if request.claude_thinking:
+        return request.claude_thinking
     if request.thinking != "on":
         return {"type": "disabled"} if request.thinking == "off" else {}
     return {

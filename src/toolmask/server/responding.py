@@ -174,7 +174,11 @@ def _headers(record: Record) -> dict[str, str]:
         "shown": str(record.shown),
         "offered": str(record.offered),
         "reason": record.reason,
-        "dropped": ", ".join(record.dropped_fields),
+        "dropped": ", ".join(
+            (*record.dropped_fields, *["thinking blocks"] * bool(record.thinking_dropped))
+        ),
+        "carrier": record.carrier or "",
+        "fallback": record.carrier_fallback or "",
         "profile": "none" if record.no_profile else "",
     }
     return record.passed_headers | {

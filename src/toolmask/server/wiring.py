@@ -1,8 +1,11 @@
 """Builds the app that the settings describe."""
 
+import logging
+import os
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
@@ -18,6 +21,7 @@ from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
+from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.loading import load_demonstrations, load_selector
 from toolmask.policy.routing import Routing
@@ -32,12 +36,14 @@ from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask.stores.sqlite import SqliteStore
 from toolmask.telemetry import plain
 from toolmask.upstreams.services import connect
 
 if TYPE_CHECKING:
     from toolmask.stores.valkey import ValkeyCache
 
+_log = logging.getLogger("toolmask")
 _SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
 _EDGE_SECONDS = 120.0  # Reading all tools would take a small model longer than any selection.
 _S3_SECONDS = 5
@@ -55,11 +61,7 @@ def build_app(
     models = Models(settings, upstream)
     access = Access(settings.keys, settings.host, settings.trust_network)
     routing, cache = _routing(settings, models), _cache(settings.cache)
-    store: SessionStore = (
-        DynamoDbStore(settings.table, settings.session_ttl, clock)
-        if settings.table
-        else MemoryStore(settings.session_ttl, clock)
-    )
+    store = _store(settings, clock)
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
     write = _telemetry(settings.cloudwatch)
@@ -73,15 +75,32 @@ def build_app(
         rules=rules,
         live=live,
         selector=TimedSelector(live, settings.select_seconds or seconds, waits),
-        sessions=Sessions(store, waits),
+        sessions=Sessions(store, waits, MemoryStore(settings.session_ttl, clock)),
         models=models,
         upstream=upstream,
         demonstrations=demonstrations,
         routing=routing,
         clock=clock,
+        suspensions=Suspensions(clock),
     )
     capture = Capture(Captures(settings.capture), waits) if settings.capture else None
     return create_app(Gateway(planner, capture), access, emit, waits)
+
+
+def _store(settings: Settings, clock: Callable[[], float]) -> SessionStore:
+    seconds = settings.session_ttl
+    if settings.table:
+        return DynamoDbStore(settings.table, seconds, clock)
+    if settings.state:
+        return SqliteStore(settings.state, seconds, clock)
+    if settings.edge:  # Nothing is appended there, and a device's flash wears.
+        return MemoryStore(seconds, clock)
+    usual = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    try:
+        return SqliteStore(Path(usual, "toolmask"), seconds, clock)
+    except SetupError as error:
+        _log.warning("sessions will not outlive this process; give --state DIR (%s)", error)
+        return MemoryStore(seconds, clock)
 
 
 def _live(settings: Settings, load: Callable[[str | None], Selector], waits: Waits) -> LiveRelease:

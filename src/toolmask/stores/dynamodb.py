@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+
+from botocore.exceptions import ClientError
 
 from toolmask.aws import aws_client, explained
+from toolmask.core.errors import LimitError
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
 
-FORMAT_VERSION = 2
-_ADDED_IN_FORMAT_2: Json = {
+FORMAT_VERSION = 3
+_ADDED_SINCE_FORMAT_1: Json = {
     "sent_at": {"N": "0"},
     "model": {"S": ""},
     "reason": {"S": ""},
@@ -17,6 +19,9 @@ _ADDED_IN_FORMAT_2: Json = {
     "stale_thinking": {"BOOL": False},
     "policy": {"S": ""},
     "masked": {"BOOL": False},
+    "setting": {"S": ""},
+    "answer_id": {"S": ""},
+    "sealed": {"B": b""},
 }
 
 
@@ -48,21 +53,24 @@ class DynamoDbStore:
             "stale_thinking": {"BOOL": step.stale_thinking},
             "policy": {"S": step.policy},
             "masked": {"BOOL": step.masked},
+            "setting": {"S": step.setting},
+            "answer_id": {"S": step.answer_id},
+            **({"sealed": {"B": step.sealed}} if step.sealed else {}),
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
-        with suppress(self._client.exceptions.ConditionalCheckFailedException):
-            self._client.put_item(
-                TableName=self._table,
-                Item=item,
-                ConditionExpression="attribute_not_exists(id) OR expires_at <= :now",
-                ExpressionAttributeValues={":now": {"N": str(now)}},
-            )
+        try:
+            self._client.put_item(TableName=self._table, Item=item)
+        except ClientError as error:
+            if "size has exceeded" in str(error):
+                raise LimitError("the step is over DynamoDB's limit for an item") from error
+            raise
 
-    def steps(self, key: str, limit: int = RECENT_STEPS) -> list[Step]:
+    def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
+        exact = {} if position is None else {":step": {"N": str(position)}}
         items = self._client.query(
             TableName=self._table,
-            KeyConditionExpression="id = :id",
-            ExpressionAttributeValues={":id": {"S": key}},
+            KeyConditionExpression="id = :id" + " AND step = :step" * bool(exact),
+            ExpressionAttributeValues={":id": {"S": key}} | exact,
             ScanIndexForward=False,
             Limit=limit,
             ConsistentRead=True,
@@ -77,7 +85,7 @@ def _names(names: Iterable[str]) -> Json:
 
 
 def _step(stored: Json) -> Step:
-    item = _ADDED_IN_FORMAT_2 | stored
+    item = _ADDED_SINCE_FORMAT_1 | stored
     return Step(
         position=int(item["step"]["N"]),
         turn=item["turn"]["S"],
@@ -91,4 +99,7 @@ def _step(stored: Json) -> Step:
         stale_thinking=item["stale_thinking"]["BOOL"],
         policy=item["policy"]["S"],
         masked=item["masked"]["BOOL"],
+        setting=item["setting"]["S"],
+        answer_id=item["answer_id"]["S"],
+        sealed=item["sealed"]["B"],
     )

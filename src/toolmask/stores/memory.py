@@ -23,20 +23,22 @@ class MemoryStore:
 
     def add(self, key: str, step: Step) -> None:
         with self._lock:
-            live = self._live(key)
-            if all(other.position != step.position for _, other in live):
-                live.append((self._clock() + self._ttl_seconds, step))
-                live.sort(key=lambda entry: entry[1].position)
-                self._sessions[key] = live[-RECENT_STEPS:]
+            live = [entry for entry in self._live(key) if entry[1].position != step.position]
+            live.append((self._clock() + self._ttl_seconds, step))
+            self._sessions[key] = sorted(live, key=lambda entry: entry[1].position)[-RECENT_STEPS:]
 
-    def steps(self, key: str, limit: int = RECENT_STEPS) -> list[Step]:
+    def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
         with self._lock:
-            return [step for _, step in self._live(key)[-limit:]]
+            return [step for _, step in self._live(key) if position in (None, step.position)][
+                -limit:
+            ]
 
     def _live(self, key: str) -> _Expiring:
         return [entry for entry in self._sessions.get(key, []) if entry[0] > self._clock()]
 
 
 def _size(entries: _Expiring) -> int:
-    names = sum(_STEP_OVERHEAD_IN_NAMES + len(step.shown) + len(step.calls) for _, step in entries)
+    names = sum(
+        _STEP_OVERHEAD_IN_NAMES + len(step.shown) + len(step.sealed) // 8 for _, step in entries
+    )
     return min(names, _MAX_NAMES)

@@ -24,6 +24,10 @@ class Metric(StrEnum):
     COST = "CostUsd"
     SAVING = "EstimatedSavingUsd"
     RECOVERIES = "Recoveries"
+    APPENDED = "AppendedRequests"
+    TOOLS_LOADED = "ToolsLoaded"
+    CARRIER_FALLBACKS = "CarrierFallbacks"
+    THINKING_DROPPED = "ThinkingDropped"
     UNMASKED_CALLS = "UnmaskedCalls"
     UNMASKED_MISSES = "UnmaskedMisses"
 
@@ -55,6 +59,10 @@ def measure(record: Record) -> dict[Metric, float]:
         Metric.COST: record.cost_usd,
         Metric.SAVING: record.estimated_saving_usd,
         Metric.RECOVERIES: record.recoveries or 0,
+        Metric.APPENDED: 1 if record.carrier else None,
+        Metric.TOOLS_LOADED: record.tools_loaded,
+        Metric.CARRIER_FALLBACKS: 1 if record.carrier_fallback else None,
+        Metric.THINKING_DROPPED: 1 if record.thinking_dropped else None,
         Metric.UNMASKED_CALLS: record.unmasked_calls,
         Metric.UNMASKED_MISSES: record.unmasked_misses,
     }

@@ -17,6 +17,7 @@ from toolmask.core.record import Record
 _ANNOTATIONS = (
     *("route", "model", "key_name", "policy", "reason", "method", "history_length"),
     *("offered", "shown", "fallback", "fallback_level", "confidence", "cost_usd"),
+    *("carrier", "tools_loaded", "recoveries", "carrier_fallback", "thinking_dropped"),
 )
 _HEADER = '{"format":"json","version":1}\n'
 _VALUE = re.compile(r"[0-9a-fA-F-]{1,35}")

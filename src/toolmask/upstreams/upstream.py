@@ -9,6 +9,7 @@ import httpx2
 
 from toolmask.core.errors import Fault, Verbatim, reading_reply
 from toolmask.core.json_data import Json
+from toolmask.core.layout import Carrier
 from toolmask.core.messages import Frame
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.bridge import Bridge, ModelCall
@@ -74,6 +75,10 @@ class Upstream:
 
     def own_route(self, protocol: Protocol) -> Route | None:
         return next((r for r in self.routes if r.protocol.family == protocol.family), None)
+
+    def carrying(self, carrier: Carrier) -> Route | None:
+        appenders = ((route, route.protocol.appender) for route in self.routes)
+        return next((route for route, each in appenders if each and carrier in each.carriers), None)
 
     def model_id(self, model: str) -> str:
         """This service's id for a model that a client names as another service does."""

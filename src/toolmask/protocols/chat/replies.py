@@ -250,7 +250,9 @@ class ChatWriter(Writer):
                 yield self._chunk({}).changed(choices=[], usage=_usage(usage))
 
     def _call(self, call: Call) -> Json:
-        call_id, self._unattached = with_reasoning(call.id, self._unattached), []
+        # OpenAI's own Chat Completions keeps no reasoning either, and refuses a long id.
+        carried = [part for part in self._unattached if part.origin != "responses"]
+        call_id, self._unattached = with_reasoning(call.id, carried), []
         return requests.encode_call(replace(call, id=call_id))
 
     def _delta(self, text: str) -> Frame:

@@ -8,6 +8,7 @@ from toolmask.core.messages import Frame
 from toolmask.protocols.base import Kind, Piece, Splicer
 from toolmask.protocols.chat.replies import DONE, CallNumbers, decode_stop, fragment_fields
 from toolmask.protocols.chat.requests import REASONING_FIELDS
+from toolmask.protocols.signatures import CarriedReasoning
 
 _REASONING = (*REASONING_FIELDS, "reasoning_details")
 
@@ -19,6 +20,7 @@ class ChatSplicer(Splicer):
         self._indexes: dict[Hashable, int] = {}
         self._id: object = None
         self._opened_in = 0
+        self._carried = CarriedReasoning()
 
     def begin(self, is_guarded: bool) -> None:
         super().begin(is_guarded)
@@ -82,14 +84,19 @@ class ChatSplicer(Splicer):
         frame = _with_delta(piece.frame, content=text) if piece.frame and text else None
         return replace(piece, frame=frame, text=text)
 
+    def leave_out(self, piece: Piece) -> None:
+        self._carried.take(piece.call_id)
+
     def frames(self, piece: Piece) -> Iterator[Frame]:
         index = self._indexes.setdefault(piece.block, len(self._indexes)) if piece.block else None
         if (frame := piece.frame) is None:
             return
         if index is not None:
             *others, fragment = frame.data["choices"][0]["delta"]["tool_calls"]
-            if fragment.get("index") != index:
-                frame = _with_delta(frame, tool_calls=[*others, fragment | {"index": index}])
+            written = fragment | {"index": index}
+            written |= {"id": self._carried.onto(piece.call_id)} if piece.call_id else {}
+            if written != fragment:
+                frame = _with_delta(frame, tool_calls=[*others, written])
         self._opened_in, self._id = (
             self._opened_in or self.attempt,
             self._id or frame.data.get("id"),

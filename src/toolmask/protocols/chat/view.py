@@ -1,15 +1,16 @@
 """Reads and patches a Chat Completions body."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Frame, Reasoning, Reply, Said
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
-from toolmask.protocols.base import Protocol
+from toolmask.protocols.base import Protocol, Thinking
 from toolmask.protocols.caching import with_tool_points
 from toolmask.protocols.chat import replies, requests, stream
 from toolmask.protocols.errors import openai_error
@@ -27,6 +28,7 @@ class Chat(Protocol):
     name = family = "chat"
     origin = "chat"
     end = replies.DONE
+    has_one_text = True
     header_prefixes = OPENAI_HEADERS
 
     usage = staticmethod(replies.decode_usage)
@@ -61,6 +63,20 @@ class Chat(Protocol):
     def has_signed_thinking(self, body: Json) -> bool:
         return any(ID_MARK in str(message.get("tool_call_id")) for message in body["messages"])
 
+    def thinking(self, body: Json) -> Thinking:
+        return effort_thinking(body.get("reasoning_effort"))
+
+    def unrestricted(self, body: Json) -> Json:
+        return body | {"tool_choice": "required" if self.forces_call(body) else "auto"}
+
+    def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
+        messages = body["messages"]
+        parts = (p for m in messages if isinstance(m.get("content"), list) for p in m["content"])
+        images = (part["image_url"] for part in parts if isinstance(part.get("image_url"), dict))
+        has_detail = any(image.get("detail") not in (None, "auto") for image in images)
+        has_speakers = any(m.get("name") and m["role"] != "tool" for m in messages)
+        return bool(has_detail or has_speakers or body.get("prediction") or body.get("store"))
+
     def has_several_choices(self, body: Json) -> bool:
         return body.get("n") not in (None, 1)
 
@@ -92,6 +108,15 @@ class Chat(Protocol):
             return body
         return body | {"stream_options": options | {"include_usage": True}}
 
+    def _own_parts(self, reply: Reply) -> Sequence[Said]:
+        """Reasoning in a call's id is also given as text, and must not count twice."""
+        is_carried = any(isinstance(p, Reasoning) and p.origin == "claude" for p in reply.parts)
+        return [
+            p
+            for p in reply.parts
+            if not (is_carried and isinstance(p, Reasoning) and p.origin == "chat")
+        ]
+
     def is_only_usage(self, frame: Frame) -> bool:
         return bool(frame.data.get("usage")) and not frame.data.get("choices")
 
@@ -103,6 +128,10 @@ class Chat(Protocol):
 
     def error_frame(self, error: RequestError) -> Frame:
         return Frame("", self.error_body(error))
+
+
+def effort_thinking(effort: object) -> Thinking:
+    return "off" if effort in (None, "none") else "effort"
 
 
 CHAT = Chat()

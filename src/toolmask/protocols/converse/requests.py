@@ -40,9 +40,15 @@ from toolmask.protocols.signatures import as_block, from_block
 from toolmask.protocols.thinking import thinking_field, with_thinking
 
 MODEL_FIELDS = "additionalModelRequestFields"
+BEDROCKS_OWN = (
+    "additionalModelResponseFieldPaths",
+    "performanceConfig",
+    "requestMetadata",
+    "serviceTier",
+)
 _KNOWN = {
     *("messages", "system", "toolConfig", "inferenceConfig", "outputConfig", MODEL_FIELDS),
-    *("additionalModelResponseFieldPaths", "performanceConfig", "requestMetadata", "serviceTier"),
+    *BEDROCKS_OWN,
 }
 _INFERENCE = ("maxTokens", "temperature", "topP", "stopSequences")
 _READ_MODEL_FIELDS = ("thinking", "top_k", "reasoning_effort")

@@ -9,13 +9,13 @@ from toolmask.core.json_data import Json
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, objects, typed
-from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.base import Address, Protocol, Thinking
 from toolmask.protocols.caching import Sections, placed
 from toolmask.protocols.converse import replies, requests, stream
 from toolmask.protocols.errors import AwsErrors
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
-from toolmask.protocols.thinking import dropping_stale_blocks
+from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
 from toolmask.protocols.transcript import Transcript
 
 _POINT = {"cachePoint": {"type": "default"}}
@@ -61,6 +61,15 @@ class Converse(AwsErrors, Protocol):
     def has_signed_thinking(self, body: Json) -> bool:
         blocks = (block for message in body["messages"] for block in message["content"])
         return any(_is_signed(block.get("reasoningContent")) for block in blocks)
+
+    def thinking(self, body: Json) -> Thinking:
+        return asked_thinking(given(body, requests.MODEL_FIELDS, dict))
+
+    def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
+        blocks = [block for message in body["messages"] for block in message["content"]]
+        documents = (block["document"] for block in blocks if "document" in block)
+        is_cited = any(each.get("citations") or each.get("context") for each in documents)
+        return bool(headers or is_cited or any(map(body.get, requests.BEDROCKS_OWN)))
 
     def definition(self, name: str, description: str, schema: Json) -> Json:
         spec = {"name": name, "description": description, "inputSchema": {"json": schema}}

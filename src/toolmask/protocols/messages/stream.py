@@ -8,7 +8,7 @@ from toolmask.core.messages import Frame
 from toolmask.protocols.base import Kind, Piece, Splicer
 from toolmask.protocols.messages.replies import STOPS, usage_in
 
-_KINDS: dict[object, Kind] = {
+KINDS: dict[object, Kind] = {
     "thinking": "reasoning",
     "redacted_thinking": "reasoning",
     "tool_use": "call",
@@ -40,7 +40,7 @@ class MessagesSplicer(Splicer):
             yield Piece("ping" if kind == "ping" else "ending", frame)
         elif kind == "content_block_start":
             start = data["content_block"]
-            self._kinds[block] = _KINDS.get(start.get("type"), "other")
+            self._kinds[block] = KINDS.get(start.get("type"), "other")
             yield Piece(
                 self._kinds[block], frame, block, "", start.get("name", ""), start.get("id", "")
             )

@@ -1,6 +1,6 @@
 """Reads and patches a Messages body, as Anthropic's API and as Bedrock's InvokeModel take it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from toolmask.core.conversation import Conversation
@@ -11,17 +11,24 @@ from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects, strings
-from toolmask.protocols.base import Address, Protocol, typed_frame
+from toolmask.protocols.base import Address, Protocol, Thinking, typed_frame
 from toolmask.protocols.caching import Sections, placed, point_on, with_tool_points
 from toolmask.protocols.errors import AwsErrors, worded
 from toolmask.protocols.messages import replies, requests, stream
+from toolmask.protocols.messages.appending import MessagesAppender
+from toolmask.protocols.messages.points import (
+    THINKING,
+    blocks_of,
+    marked,
+    with_block_point,
+    without,
+)
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
-from toolmask.protocols.thinking import dropping_stale_blocks
+from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
 from toolmask.protocols.transcript import Transcript
 
 _VERSION, _BEDROCK_VERSION = "2023-06-01", "bedrock-2023-05-31"
-_THINKING = ("thinking", "redacted_thinking")
 _ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -53,6 +60,7 @@ class Messages(Protocol):
     reader = replies.MessagesReader
     writer = replies.MessagesWriter
     splicer = stream.MessagesSplicer
+    appender = MessagesAppender()
 
     def conversation(self, body: Json) -> Conversation:
         return read_conversation(given(body, "messages", list), body.get("system"))
@@ -78,6 +86,20 @@ class Messages(Protocol):
             is_claudes(b.get("signature")) or b.get("type") == "redacted_thinking" for b in blocks
         )
 
+    def thinking(self, body: Json) -> Thinking:
+        return asked_thinking(body)
+
+    def joined(
+        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
+    ) -> Json:
+        blocks = (block for reply in replies for block in reply["content"])
+        return replies[-1] | {"content": [b for b in blocks if b.get("id") not in left_out]}
+
+    def without_text(self, reply: Json) -> Json:
+        return reply | {
+            "content": [block for block in reply["content"] if block.get("type") != "text"]
+        }
+
     def reason_to_leave(self, body: Json) -> Reason | None:
         tools = [tool for tool, _ in objects(body.get("tools"), "tools")]
         changes = (
@@ -96,12 +118,7 @@ class Messages(Protocol):
         is_run_by_service = body.get("mcp_servers") or any(
             "allowed_callers" in tool for tool in tools
         )
-        is_prefilled = body["messages"][-1]["role"] == "assistant"
-        return (
-            Reason.NOT_REPEATABLE
-            if is_run_by_service or is_prefilled or body.get("thread")
-            else None
-        )
+        return Reason.NOT_REPEATABLE if is_run_by_service or body.get("thread") else None
 
     def definition(self, name: str, description: str, schema: Json) -> Json:
         return {"name": name, "description": description, "input_schema": schema}
@@ -134,7 +151,7 @@ class Messages(Protocol):
             version = str(body.get("anthropic_version", own.get("anthropic-version", _VERSION)))
             own["anthropic-version"] = _VERSION if version == _BEDROCK_VERSION else version
             own |= filled(**{"anthropic-beta": ",".join(_betas(body, own))})
-            body = _without(body, "anthropic_beta", "anthropic_version")
+            body = without(body, "anthropic_beta", "anthropic_version")
         return super().addressed(body, {"anthropic-version": _VERSION} | own, to)
 
     def error_body(self, error: RequestError) -> Json:
@@ -153,7 +170,11 @@ class Messages(Protocol):
 class Invoke(AwsErrors, Messages):
     name = "invoke"
     ping = None
+    appender = MessagesAppender("tool-search-tool-2025-10-19")
     header_prefixes = ("x-amzn-bedrock-",)
+
+    def refuses_some_beta(self, headers: Mapping[str, str]) -> bool:
+        return not all(beta.startswith(_BEDROCK_BETAS) for beta in _betas({}, headers))
 
     def takes(self, body: object) -> bool:
         """Each maker has a body of its own for InvokeModel."""
@@ -167,39 +188,10 @@ class Invoke(AwsErrors, Messages):
         version = headers.get("anthropic-version", _VERSION)
         is_old = version == _VERSION or to.profile.thinking in ("none", "budget")
         betas = [b for b in _betas(body, headers) if to.keeps_betas or b.startswith(_BEDROCK_BETAS)]
-        body = _without(with_block_point(body), "model", "stream", "anthropic_beta")
+        body = without(with_block_point(body), "model", "stream", "anthropic_beta")
         return body | filled(
             anthropic_version=_BEDROCK_VERSION if is_old else version, anthropic_beta=betas
         ), {}
-
-
-def blocks_of(message: Json) -> list[Json]:
-    content = message.get("content") or []
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def marked(content: Any, point: Json | None = None) -> list[Json] | None:
-    """With a cache point on the last block that can take one."""
-    blocks = blocks_of({"content": content})
-    for index in reversed(range(len(blocks))):
-        block = blocks[index]
-        if (
-            block.get("type") not in _THINKING
-            and block.get("text") != ""
-            and not block.get("defer_loading")
-        ):
-            point = block.get("cache_control") or point or {"type": "ephemeral"}
-            return [*blocks[:index], block | {"cache_control": point}, *blocks[index + 1 :]]
-    return None
-
-
-def with_block_point(body: Json) -> Json:
-    """In place of the request's own `cache_control`, which Bedrock refuses."""
-    if not (point_on(body) and isinstance(body.get("messages"), list) and body["messages"]):
-        return body
-    *earlier, last = body["messages"]
-    content = marked(last.get("content"), body["cache_control"]) or last.get("content")
-    return _without(body, "cache_control") | {"messages": [*earlier, last | {"content": content}]}
 
 
 def _betas(body: Json, headers: Mapping[str, str]) -> list[str]:
@@ -210,12 +202,8 @@ def _betas(body: Json, headers: Mapping[str, str]) -> list[str]:
     return [*dict.fromkeys(filter(None, map(str.strip, listed)))]
 
 
-def _without(fields: Json, *names: str) -> Json:
-    return {name: value for name, value in fields.items() if name not in names}
-
-
 def _without_thinking(message: Json) -> Json:
-    kept = [block for block in blocks_of(message) if block.get("type") not in _THINKING]
+    kept = [block for block in blocks_of(message) if block.get("type") not in THINKING]
     return message | {"content": kept or "(empty)"}
 
 

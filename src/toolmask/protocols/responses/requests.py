@@ -81,9 +81,13 @@ def decode(body: Json) -> Request:
         output=chat.decode_output(form.get("type"), form, "text.format"),
         dropped=tuple(dropped),
     )
-    turns = merged(_turn(item, where) for item, where in listed if not _is_addition(item))
+    # Reasoning may come both as an item and in a call's id.
+    has_items = any(unpacked(str(item.get("encrypted_content"))) for item, _ in listed)
+    turns = merged(
+        _turn(item, where, has_items) for item, where in listed if not _is_addition(item)
+    )
     request = chat.with_effort(request, given(reasoning, "effort", str, "reasoning"))
-    return chat.with_turns(request, [*map(_with_reasoning_once, turns)], body)
+    return chat.with_turns(request, [*map(_with_reasoning_first, turns)], body)
 
 
 def _not_kept(what: str) -> InputError:
@@ -148,7 +152,7 @@ def _definitions(tools: object, where: str, namespace: str = "") -> Iterator[Def
             raise unsupported(f"{place}, a tool of type {quoted(kind)},")
 
 
-def _turn(item: Json, where: str) -> Turn:
+def _turn(item: Json, where: str, has_reasoning_items: bool) -> Turn:
     kind = item.get("type") or ("message" if "role" in item else "item_reference")
     if kind == "message":
         role: Any = typed(item, "role", str, where).replace("developer", "system")
@@ -162,7 +166,8 @@ def _turn(item: Json, where: str) -> Turn:
             "user", (Result(call_id, tuple(p for p in inner if isinstance(p, Text | Media))),)
         )
     if kind in (*CALLS, "reasoning"):
-        return Turn("assistant", tuple(said(item, where)))
+        parts = tuple(said(item, where))
+        return Turn("assistant", parts[-1:] if has_reasoning_items else parts)
     if kind == "item_reference":
         raise _not_kept(f"{where}, an item_reference,")
     raise unsupported(f"{where}, an item of type {quoted(kind)},")
@@ -192,19 +197,17 @@ def decode_call(item: Json, where: str) -> Call:
     return Call(call_id, name, arguments, given(item, "namespace", str, where), takes_text)
 
 
-def _with_reasoning_once(turn: Turn) -> Turn:
-    """It may come both as an item and in a call's id. What opened the answer must open it again."""
+def _with_reasoning_first(turn: Turn) -> Turn:
+    """What came in a call's id stood before the text too."""
     if turn.role != "assistant":
         return turn
     parts: list[Part] = []
-    seen: set[str] = set()
     after_call = 0
     for part in turn.parts:
         if not isinstance(part, Reasoning):
             parts.append(part)
             after_call = len(parts) if isinstance(part, Call) else after_call
-        elif (identity := repr(part)) not in seen:
-            seen.add(identity)
+        else:
             parts.insert(after_call, part)
             after_call += 1
     return Turn("assistant", tuple(parts))
@@ -231,18 +234,14 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     chat.refuse_claudes(request)
     if request.stop:
         raise unsupported("a stop sequence")
-    # A function is strict here unless it says otherwise.
-    tools = [
-        {"type": "function", "strict": False, **chat.encode_definition(t)}
-        for t in request.definitions
-    ]
+    tools = [*map(encode_tool, request.definitions)]
     chosen = {"type": "function", "name": request.chosen}
     turns = (Turn("system", request.system), *request.turns)
     return (
         {"store": False}
         | request.openai_fields
         | filled(
-            input=[item for turn in turns for item in _items(turn)],
+            input=[item for turn in turns for item in turn_items(turn)],
             tools=tools,
             tool_choice=chosen if request.chosen else chat.encode_choice(request),
             max_output_tokens=request.max_tokens,
@@ -256,7 +255,12 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     )
 
 
-def _items(turn: Turn) -> Iterator[Json]:
+def encode_tool(tool: Definition) -> Json:
+    """A function is strict here unless it says otherwise."""
+    return {"type": "function", "strict": False, **chat.encode_definition(tool)}
+
+
+def turn_items(turn: Turn) -> Iterator[Json]:
     parts = [*turn.parts]
     while parts and isinstance(parts[-1], Reasoning):  # It needs the item that followed it.
         parts.pop()

@@ -17,6 +17,7 @@ from toolmask.protocols.responses.replies import (
     decode_stop,
 )
 from toolmask.protocols.responses.requests import CALLS, decode_call
+from toolmask.protocols.signatures import CarriedReasoning
 
 _KINDS: dict[object, Kind] = {"reasoning": "reasoning"}
 
@@ -30,8 +31,8 @@ class ResponsesSplicer(Splicer):
         self._is_trimmed: set[Hashable] = set()
         self._output: list[Json] = []
         self._sequence: int | None = None
-        self._id: object = None
         self._is_spliced = False
+        self._carried = CarriedReasoning()
 
     def begin(self, is_guarded: bool) -> None:
         super().begin(is_guarded)
@@ -40,6 +41,7 @@ class ResponsesSplicer(Splicer):
     def pieces(self, frame: Frame) -> Iterator[Piece]:
         data, kind = frame.data, frame.data.get("type")
         block = (self.attempt, data["output_index"]) if "output_index" in data else None
+        self.latest_id = (data.get("response") or {}).get("id") or self.latest_id
         if kind in LAST:
             reply = data["response"]
             yield Piece("ending", frame, stop=decode_stop(reply, False), usage=reply.get("usage"))
@@ -61,6 +63,7 @@ class ResponsesSplicer(Splicer):
 
     def leave_out(self, piece: Piece) -> None:
         self._is_spliced = True
+        self._carried.take(piece.call_id)
 
     def with_text(self, piece: Piece, text: str) -> Piece:
         self._is_trimmed.add(piece.block)
@@ -81,6 +84,8 @@ class ResponsesSplicer(Splicer):
             return
         data, block = frame.data, piece.block
         changes = self._as_written(data, block) if block in self._is_trimmed else {}
+        if piece.call_id and (call_id := self._carried.onto(piece.call_id)) != piece.call_id:
+            changes["item"] = data["item"] | {"call_id": call_id}
         if piece.kind == "text":
             self._texts[block, data.get("content_index")].append(piece.text)
         if block is not None:
@@ -89,10 +94,10 @@ class ResponsesSplicer(Splicer):
         if data.get("type") == DONE:
             self._output.append((data | changes)["item"])
         elif "response" in data:  # SDKs refuse a stream whose id changes.
-            self._id = self._id or data["response"].get("id")
+            self.shown_id = self.shown_id or data["response"].get("id", "")
             output = {"output": self._output} if data.get("type") in LAST else {}
             changes |= (
-                {"response": data["response"] | output | {"id": self._id}}
+                {"response": data["response"] | output | {"id": self.shown_id}}
                 if self._is_spliced
                 else {}
             )

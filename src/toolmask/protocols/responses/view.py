@@ -1,6 +1,6 @@
 """Reads and patches a Responses body."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from toolmask.core.conversation import Conversation
@@ -8,17 +8,17 @@ from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
 from toolmask.core.selection import Reason
-from toolmask.core.shapes import given, objects, typed
-from toolmask.protocols.base import Protocol, typed_frame
-from toolmask.protocols.chat.view import OPENAI_HEADERS
+from toolmask.core.shapes import given, objects
+from toolmask.protocols.base import Protocol, Thinking, typed_frame
+from toolmask.protocols.chat.view import OPENAI_HEADERS, effort_thinking
 from toolmask.protocols.errors import openai_error
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses import replies, requests, stream
+from toolmask.protocols.responses.appending import ResponsesAppender
+from toolmask.protocols.responses.namespaces import flattened, grouped
 from toolmask.protocols.signatures import ID_MARK, unpacked
 from toolmask.protocols.transcript import Transcript
-
-_MEMBER_OF = "in_namespace"
 
 
 class Responses(Protocol):
@@ -33,6 +33,7 @@ class Responses(Protocol):
     reader = replies.ResponsesReader
     writer = replies.ResponsesWriter
     splicer = stream.ResponsesSplicer
+    appender = ResponsesAppender()
 
     def conversation(self, body: Json) -> Conversation:
         messages: list[Json] = []
@@ -52,13 +53,7 @@ class Responses(Protocol):
         return Transcript.of(body.get("instructions"), listed, [*map(requests.role_of, listed)])
 
     def tools(self, body: Json) -> list[Any]:
-        """A namespace's tools stand in its place, each under a name that includes it."""
-        tools = given(body, "tools", list)
-        if not any(isinstance(tool, dict) and tool.get("type") == "namespace" for tool in tools):
-            return tools
-        return [
-            member for tool, where in objects(tools, "tools") for member in _members(tool, where)
-        ]
+        return flattened(given(body, "tools", list))
 
     def chosen_tools(self, body: Json) -> list[str]:
         return requests.chosen_tools(body)
@@ -75,6 +70,31 @@ class Responses(Protocol):
     def has_signed_thinking(self, body: Json) -> bool:
         return any(map(_is_claudes, requests.items(body)))
 
+    def thinking(self, body: Json) -> Thinking:
+        return effort_thinking(given(body, "reasoning", dict).get("effort"))
+
+    def unrestricted(self, body: Json) -> Json:
+        return body | {"tool_choice": "required" if self.forces_call(body) else "auto"}
+
+    def continued_id(self, body: Json) -> str:
+        return given(body, "previous_response_id", str)
+
+    def continuing(self, body: Json, answer_id: str) -> Json:
+        return body | {"previous_response_id": answer_id}
+
+    def joined(
+        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
+    ) -> Json:
+        items = (item for reply in replies for item in reply["output"])
+        return replies[-1] | {
+            "output": [item for item in items if item.get("call_id") not in left_out]
+        }
+
+    def without_text(self, reply: Json) -> Json:
+        return reply | {
+            "output": [item for item in reply["output"] if item.get("type") != "message"]
+        }
+
     def keeps_answers(self, body: Json) -> bool:
         return body.get("store") is not False
 
@@ -85,7 +105,7 @@ class Responses(Protocol):
             tool.get("defer_loading") for tool in tools
         ):
             return Reason.OWN_SEARCH
-        is_stateful = any(map(body.get, ("background", "conversation", "previous_response_id")))
+        is_stateful = any(map(body.get, ("background", "conversation")))
         return Reason.NOT_REPEATABLE if is_stateful or kinds & {"mcp", "item_reference"} else None
 
     def definition(self, name: str, description: str, schema: Json) -> Json:
@@ -131,36 +151,6 @@ def _said(item: Json, where: str) -> Iterator[Json]:
     elif "role" in item:
         is_plain = isinstance(content := item.get("content"), str)
         yield from [{"text": content}] if is_plain else given(item, "content", list, where)
-
-
-def _members(tool: Json, where: str) -> Iterator[Json]:
-    if tool.get("type") != "namespace":
-        yield tool
-        return
-    namespace = typed(tool, "name", str, where)
-    for member, place in objects(tool.get("tools"), f"{where}.tools"):
-        yield member | {
-            "name": qualified(namespace, typed(member, "name", str, place)),
-            _MEMBER_OF: namespace,
-        }
-
-
-def grouped(tools: list[Json], body: Json) -> list[Json]:
-    """With the members of each of the request's namespaces back in it."""
-    headings = {tool["name"]: tool for tool in body["tools"] if tool.get("type") == "namespace"}
-    listed: list[Json] = []
-    members: dict[str, list[Json]] = {}
-    for tool in tools:
-        if (namespace := tool.get(_MEMBER_OF, "")) not in headings:
-            listed.append(tool)
-            continue
-        if namespace not in members:
-            listed.append(headings[namespace] | {"tools": members.setdefault(namespace, [])})
-        own = {key: value for key, value in tool.items() if key != _MEMBER_OF}
-        members[namespace].append(
-            own | {"name": tool["name"].removeprefix(qualified(namespace, ""))}
-        )
-    return listed
 
 
 def _is_claudes(item: Json) -> bool:

@@ -1,0 +1,73 @@
+"""What the gateway has added to a conversation, and must put back in every later request."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from toolmask.core.json_data import Json
+from toolmask.core.tool import Names
+
+
+class Carrier(StrEnum):
+    """A service's way to load a tool by appending to the conversation."""
+
+    TOOL_ADDITION = "tool_addition"
+    TOOL_REFERENCE = "tool_reference"
+    ADDITIONAL_TOOLS = "additional_tools"
+
+    @property
+    def defers(self) -> bool:
+        """Whether hidden tools are sent all the same, for the service to leave out."""
+        return self is not Carrier.ADDITIONAL_TOOLS
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """Of an answer that held a search. Unless it is hidden, the client sends it back."""
+
+    kind: str
+    length: int = 0
+    """Of text, which a client may join to the next."""
+    hidden: Json | None = None
+    """As the model wrote it."""
+    result: str = ""
+    """What the model was told, if it is a hidden call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """One model call."""
+
+    loaded: Names = ()
+    """The tools that were added just before it."""
+    blocks: tuple[Block, ...] = ()
+    """Empty if the client got its whole answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Insertion:
+    """The rounds behind one answer that the client has."""
+
+    rounds: tuple[Round, ...]
+    answer: str
+    """That answer's identity."""
+    number: int
+    """How many answers came before it, in the client's history."""
+    turn: int | None
+    """And in the upstream's form of that. None if the service keeps this part of the history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    carrier: Carrier
+    finder: str
+    index: str
+    """The end of the finder's description. It stays as it is, even if the catalog changes."""
+    front: Names
+    past: tuple[Insertion, ...] = ()
+    rounds: tuple[Round, ...] = ()
+    """Of the request that is being answered."""
+
+    @property
+    def loaded(self) -> Names:
+        rounds = (*(each for insertion in self.past for each in insertion.rounds), *self.rounds)
+        return tuple(dict.fromkeys(name for each in rounds for name in each.loaded))

@@ -1,0 +1,119 @@
+"""Reads a model's answer for the policy: which calls are kept back, and what they ask for."""
+
+import re
+from collections.abc import Sequence
+
+from toolmask.core.conversation import Conversation, Message
+from toolmask.core.messages import Call
+from toolmask.core.record import Record
+from toolmask.core.selection import Reason
+from toolmask.core.threads import in_thread
+from toolmask.core.tool import Names
+from toolmask.gateway.delivery import Answer
+from toolmask.gateway.finder import Guard, asked_for
+from toolmask.gateway.planning import Plan
+from toolmask.gateway.timed_selector import TimedSelector
+from toolmask.policy import appending
+from toolmask.policy.actions import State
+from toolmask.protocols.renaming import alias
+
+_MOST_SEARCHES = 4
+_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
+
+
+class Searches:
+    """Those of one request."""
+
+    def __init__(self, plan: Plan, selector: TimedSelector, record: Record) -> None:
+        self._plan, self._selector, self._record = plan, selector, record
+        self._answered: set[str] = set()
+        """Names and needs for which a search has loaded something."""
+        self.asks_again = False
+
+    async def refused(self, state: State, answer: Answer, guard: Guard) -> list[Call]:
+        self._note_misses(state, state.situation.tools.known(call.name for call in answer.calls))
+        is_cut = answer.stop in ("length", "context", "filtered")  # Another try would be cut too.
+        suspects = [call for call in answer.calls if guard.suspects(call.name)]
+        suspects = [call for call in suspects if not is_cut or call.name == guard.finder]
+        if not suspects:
+            return []
+        return await in_thread(lambda: [call for call in suspects if guard.refuses(call)])
+
+    def _note_misses(self, state: State, names: Names) -> None:
+        record, plan = self._record, self._plan
+        expected = set(
+            plan.state.mask.names if plan.state.mask.layout else state.situation.selection.names
+        )
+        missed = [name for name in names if name not in expected]
+        record.missed += [name for name in missed if name not in record.missed]
+        if hidden := sum(name not in state.mask.names for name in names):
+            record.hidden_calls = (record.hidden_calls or 0) + hidden
+        # Only where the policy had no say is a miss rate a fair one.
+        is_unmasked = plan.policy.rules.policy.shows_all or state.mask.reason is Reason.CONTROL
+        if names and is_unmasked and not state.mask.layout:
+            record.unmasked_calls, record.unmasked_misses = len(names), len(missed)
+
+    async def found(self, state: State, refused: Sequence[Call], guard: Guard) -> dict[Call, Names]:
+        """For each call, the tools that it reached for, best first."""
+        found: dict[Call, Names] = {}
+        searches, earlier = 0, set(self._answered)
+        for call in refused:
+            if call.name != guard.finder or guard.allowed is not None:
+                is_new = call.name not in state.mask.names or not guard.appends
+                found[call] = state.situation.tools.known(
+                    [call.name] * (is_new and not guard.bars(call.name))
+                )
+                continue
+            self._record.searches, searches = (self._record.searches or 0) + 1, searches + 1
+            named, need = self._request_of(call, state)
+            searched = (
+                await self._searched(need, state)
+                if (need or not named) and searches <= _MOST_SEARCHES
+                else ()
+            )
+            found[call] = tuple(dict.fromkeys((*named, *searched)))
+            front = state.mask.layout.front if state.mask.layout else ()
+            asked = {*named, *[need] * bool(searched)}.difference(front)
+            self.asks_again |= bool(asked) and asked <= earlier
+            self._answered |= asked
+        return found
+
+    def _request_of(self, search: Call, state: State) -> tuple[Names, str]:
+        """A name that is no tool's is searched for."""
+        names, need = asked_for(search)
+        tools = state.situation.tools
+        if any(name not in tools.by_name for name in names):
+            originals = {alias(name): name for name in tools.names}
+            names = [name if name in tools.by_name else originals.get(name, name) for name in names]
+        names += [word for word in _NAME.findall(need) if word in state.mask.index]
+        unknown = (name for name in names if name not in tools.by_name)
+        return tools.known(names), " ".join([need, *unknown]).strip()
+
+    async def _searched(self, need: str, state: State) -> Sequence[str]:
+        request, shown = self._plan.request, set(state.mask.names)
+        search = await self._selector.select(
+            Conversation((Message("user", need),)), request.definitions, request.tools
+        )
+        ranked = dict.fromkeys([*search.called_for, *(name for name, _ in search.ranking)])
+        hidden = [name for name in ranked if name not in shown]
+        if not state.mask.layout:
+            return self._plan.policy.search_results(search, hidden)
+        return (
+            hidden[: appending.FOUND_TOOLS] if search.ranking[0][1] > search.ranking[-1][1] else ()
+        )
+
+
+def result_text(call: Call, found: Names, guard: Guard, is_at_fault: bool) -> str:
+    """What the model is told of a call that the client never sees."""
+    if guard.bars(call.name):
+        return f"Not run. For now you may call only: {', '.join(map(alias, guard.allowed or ()))}."
+    if call.name == guard.finder:
+        names = ", ".join(map(alias, found))
+        return (
+            f"Loaded, and ready to call: {names}."
+            if found
+            else "Nothing found. Give names from this tool's description."
+        )
+    if not is_at_fault:
+        return "Not run, because of the search beside it. Call it again."
+    return "Not run: the arguments do not fit its definition, which you now have. Call it again."

@@ -1,0 +1,161 @@
+"""Loading tools by appending: whether it pays, and which to load before the model asks."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import accumulate
+
+from toolmask.core.layout import Block, Carrier, Layout, Round
+from toolmask.core.model import CacheDepth
+from toolmask.core.selection import Reason
+from toolmask.core.tool import Names, ToolSet
+from toolmask.policy.account import Account
+from toolmask.policy.rules import Rules
+from toolmask.policy.situation import FINDER, SEARCH_TOKENS, Mask, Situation, finder_name
+
+FOUND_TOOLS = 5
+_MOST_AHEAD = 12
+_INDEX_CHARS, _MOST_SERVERS = 24_000, 200
+# Chosen on the train splits (docs/benchmarks.md).
+_LOADS_PER_CALL, _MISSES_PER_CALL = 2.0, 0.25
+_FEWEST_CALLS_AHEAD = 3
+_LOOP_TOOL = re.compile(
+    r"(final|submit)_?(answer|result|output|response)\w*|(task|attempt)_?complet\w+|finish|done|stop|terminate"
+    r"|think|todo_?(write|read)|(write|read)_todos|update_plan|ask_?(user|human|followup)\w*"
+    r"|transfer_to_\w+|handoff\w*|structured_?output\w*",
+    re.IGNORECASE,
+)
+_SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
+
+
+def opening(rules: Rules, situation: Situation) -> Layout | None:
+    """The same for every conversation over this catalog, so that they share its cache."""
+    tools = situation.tools
+    if not situation.carriers or situation.is_mid_answer:
+        return None
+    # It would change the shared prefix for this one request.
+    if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and situation.chosen:
+        return None
+    front, index = _front_and_index(tools.names, rules.pinned(tools))
+    return (
+        None
+        if tools.is_whole(front)
+        else Layout(situation.carriers[0], finder_name(tools), index, front)
+    )
+
+
+@lru_cache(maxsize=32)
+def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
+    has_servers = any(name.startswith("mcp__") for name in names)
+    kept = {FINDER, *pinned, *filter(_LOOP_TOOL.fullmatch, names)}
+    kept |= {name for name in names if has_servers and not name.startswith("mcp__")}
+    hidden = [name for name in names if name not in kept]
+    count = sum(used <= _INDEX_CHARS for used in accumulate(len(name) + 2 for name in hidden))
+    servers = Counter(
+        found[0][:64] if (found := _SERVER.match(name)) else "" for name in hidden[count:]
+    )
+    rest = [f"{number} more as {start}*" for start, number in servers.most_common(_MOST_SERVERS)]
+    return tuple(name for name in names if name in kept), ", ".join([*hidden[:count], *rest])
+
+
+def pays(layout: Layout, situation: Situation, account: Account) -> bool:
+    """For each model call, against all tools. The wait is left out: this is about the bill."""
+    tools, profile, calls = situation.tools, situation.profile, account.calls_per_conversation
+    spared = tools.tokens - situation.size(masked(layout, tools))
+    is_cold = account.baseline_depth(situation) is CacheDepth.NONE
+    saved = spared * (
+        profile.cache_read + is_cold * (profile.cache_write - profile.cache_read) / calls
+    )
+    loading = (
+        _LOADS_PER_CALL * tools.tokens / len(tools.names) * _carrying_price(situation, calls / 2)
+    )
+    missing = _MISSES_PER_CALL * _miss_price(masked(layout, tools), situation, account)
+    return saved > loading + missing and not account.is_overspent(situation)
+
+
+def masked(layout: Layout, tools: ToolSet) -> Mask:
+    return Mask(tools.in_order(layout.front, layout.loaded), Reason.APPENDED, layout=layout)
+
+
+def first(
+    rules: Rules, layout: Layout, situation: Situation, account: Account, loads_all: bool
+) -> Mask:
+    tools, mask = situation.tools, masked(layout, situation.tools)
+    if situation.is_mid_answer or (
+        layout.carrier is Carrier.TOOL_REFERENCE and situation.must_open_with_thinking
+    ):
+        return masked(replace(layout, rounds=(Round(),)), tools)
+    if loads_all or _is_all_cheaper(mask, situation, account):
+        wanted: Iterable[str] = tools.names
+    else:
+        ahead = [*_unlisted(layout, situation), *_likely(rules, mask, situation, account)]
+        wanted = [
+            *situation.required,
+            *situation.wanted,
+            *[n for n in ahead if n not in mask.names][:_MOST_AHEAD],
+        ]
+    new = tools.in_order(set(wanted).difference(mask.names))
+    return masked(replace(layout, rounds=(Round(new),)), tools)
+
+
+def answered(layout: Layout, blocks: tuple[Block, ...]) -> Layout:
+    return replace(layout, rounds=(*layout.rounds[:-1], replace(layout.rounds[-1], blocks=blocks)))
+
+
+def after_search(layout: Layout, tools: ToolSet, found: Sequence[str]) -> Mask:
+    """A tool that was loaded before is loaded again: the service may have compacted it away."""
+    new = tools.in_order(set(found).difference(layout.front))
+    return masked(replace(layout, rounds=(*layout.rounds, Round(new))), tools)
+
+
+def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) -> list[str]:
+    """Those whose chance, times the price of a miss, is over the price of carrying them."""
+    selection, tools = situation.selection, situation.tools.by_name
+    if (
+        selection.ranking[0][1] <= selection.ranking[-1][1]
+        or selection.reason is Reason.UNREADABLE_TEXT
+    ):
+        return []
+    miss = _miss_price(mask, situation, account) + rules.wait_tokens
+    carrying = _carrying_price(situation, _calls_ahead(situation))
+    return [
+        name for name, chance in selection.ranking if chance * miss > carrying * tools[name].tokens
+    ]
+
+
+def _unlisted(layout: Layout, situation: Situation) -> list[str]:
+    """Tools that joined the catalog later, which the model could not know of."""
+    if not situation.has_new_catalog or "*" in layout.index:
+        return []
+    listed = set(layout.index.split(", "))
+    return [name for name, _ in situation.selection.ranking if name not in listed]
+
+
+def _is_all_cheaper(mask: Mask, situation: Situation, account: Account) -> bool:
+    """In a long conversation each miss reads so much that carrying every tool costs less."""
+    assert mask.layout is not None
+    ahead, rest = _calls_ahead(situation), situation.tools.tokens - situation.tools.size(mask.names)
+    searches = sum(len(insertion.rounds) - 1 for insertion in mask.layout.past)
+    misses = (searches + 4 * _MISSES_PER_CALL) / (situation.answers + 4)
+    return misses * _miss_price(mask, situation, account) * ahead > rest * _carrying_price(
+        situation, ahead
+    )
+
+
+def _calls_ahead(situation: Situation) -> float:
+    """The longer that a conversation has gone on, the longer it is likely to."""
+    return max(_FEWEST_CALLS_AHEAD, situation.answers / 2)
+
+
+def _carrying_price(situation: Situation, calls: float) -> float:
+    """Of each token of a tool."""
+    return situation.profile.cache_write + calls * situation.profile.cache_read
+
+
+def _miss_price(mask: Mask, situation: Situation, account: Account) -> float:
+    profile, prompt = situation.profile, situation.prompt
+    uncached = prompt.history if account.cache_depth(situation) < CacheDepth.MESSAGES else 0
+    read = profile.cache_read * (situation.size(mask) + prompt.tokens - uncached)
+    return read + uncached + SEARCH_TOKENS * (profile.output_factor + profile.cache_write)

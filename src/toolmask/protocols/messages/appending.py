@@ -1,0 +1,158 @@
+"""Loads Claude's deferred tools, with `tool_addition` or with `tool_reference`."""
+
+from collections.abc import Iterator, Sequence
+
+from toolmask.core.json_data import Json
+from toolmask.core.layout import Carrier
+from toolmask.core.messages import Frame
+from toolmask.core.shapes import strings
+from toolmask.protocols.appending import Appender, Appending, runs, searches
+from toolmask.protocols.caching import MOST_POINTS, points
+from toolmask.protocols.messages.points import blocks_of, marked, with_block_point, without
+from toolmask.protocols.messages.replies import assembled_message
+from toolmask.protocols.messages.requests import blocks
+from toolmask.protocols.messages.stream import KINDS
+
+_ADDITION_BETA = "mid-conversation-tool-changes-2026-07-01"
+
+
+class MessagesAppender(Appender):
+    carriers = Carrier.TOOL_ADDITION, Carrier.TOOL_REFERENCE
+
+    def __init__(self, *betas: str) -> None:
+        """`betas` are those that the service wants for a deferred tool."""
+        self._betas = betas
+
+    def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
+        body, offered = with_block_point(body), {tool.get("name") for tool in body["tools"]}
+        messages: list[Json] = []
+        unanswered: list[tuple[Json, str]] = []
+        turn = 0
+        for asked, answer, rounds in runs(body["messages"], _is_answer, added.layout):
+            messages += _with_results(asked, unanswered)
+            own_end, unanswered = len(messages), []
+            said = [*added.held] if answer is None else [b for m in answer for b in blocks_of(m)]
+            is_cut = any(each.blocks for each in rounds)
+            answers = self.rejoined(said, rounds) if is_cut else [[] for _ in rounds]
+            for number, (each, content) in enumerate(zip(rounds, answers, strict=True)):
+                names = [name for name in map(added.sent_name, each.loaded) if name in offered]
+                messages += _loading(
+                    names, unanswered, added, f"toolu_load_{len(messages)}_{number}"
+                )
+                messages += [{"role": "assistant", "content": content}] if content else []
+                unanswered = searches(each)
+            messages += [] if is_cut else answer or []
+            turn += answer is not None
+        is_adding = added.layout.carrier is Carrier.TOOL_ADDITION
+        betas = (
+            *strings(body.get("anthropic_beta"), "anthropic_beta"),
+            *self._betas,
+            *[_ADDITION_BETA] * is_adding,
+        )
+        body = body | {"tools": _deferred(body["tools"], added), "messages": messages}
+        body |= {"anthropic_beta": [*dict.fromkeys(betas)]} if betas else {}
+        own_point = [*points(asked)][-1:]
+        is_extended = own_point and len(messages) > own_end
+        return _cached_to_end(body, own_point[0].ttl) if is_extended else body, turn
+
+    def said(self, reply: Json) -> list[Json]:
+        return list(reply["content"])
+
+    def streamed(self, frames: Sequence[Frame]) -> list[Json]:
+        return self.said(assembled_message(frame.data for frame in frames))
+
+    def kind(self, block: Json) -> str:
+        return "text" if block.get("type") == "text" else KINDS.get(block.get("type"), "other")
+
+    def text(self, block: Json) -> str:
+        return str(block.get("text"))
+
+    def text_block(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def call_id(self, block: Json) -> str:
+        return str(block.get("id"))
+
+
+def _is_answer(message: Json) -> bool:
+    return bool(message["role"] == "assistant")
+
+
+def _deferred(tools: list[Json], added: Appending) -> list[Json]:
+    """A deferred tool can have no cache point, so the client's last one goes on the finder."""
+    front = set(map(added.sent_name, added.layout.front))
+    (finder,) = blocks([added.finder])
+    shown, hidden = [], []
+    for tool in tools:
+        if tool.get("cache_control"):
+            finder["cache_control"], tool = tool["cache_control"], without(tool, "cache_control")
+        if tool.get("name") in front or tool.get("type") not in (None, "custom"):
+            shown.append(tool)
+        else:
+            hidden.append(tool | {"defer_loading": True})
+    return [*shown, finder, *hidden]
+
+
+def _results(calls: list[tuple[Json, str]]) -> list[Json]:
+    return [
+        {"type": "tool_result", "tool_use_id": call["id"], "content": text} for call, text in calls
+    ]
+
+
+def _with_results(asked: list[Json], calls: list[tuple[Json, str]]) -> list[Json]:
+    """Those of a search that stood beside the client's own calls."""
+    if not (calls and asked):
+        return asked
+    return [asked[0] | {"content": [*_results(calls), *blocks_of(asked[0])]}, *asked[1:]]
+
+
+def _loading(
+    names: list[str], calls: list[tuple[Json, str]], added: Appending, spare_id: str
+) -> Iterator[Json]:
+    """The results of the last round's searches, and the tools for the next round."""
+    is_adding = added.layout.carrier is Carrier.TOOL_ADDITION
+    if names and not is_adding and not calls:  # A reference can only answer a call.
+        call = {
+            "type": "tool_use",
+            "id": spare_id,
+            "name": added.finder.name,
+            "input": {"names": names},
+        }
+        calls = [(call, "")]
+        yield {"role": "assistant", "content": [call]}
+    results = _results(calls)
+    if names and not is_adding:
+        results[0]["content"] = [{"type": "tool_reference", "tool_name": name} for name in names]
+    if results:
+        yield {"role": "user", "content": results}
+    if names and is_adding:
+        tools = ({"type": "tool_reference", "name": name} for name in names)
+        yield {
+            "role": "system",
+            "content": [{"type": "tool_addition", "tool": tool} for tool in tools],
+        }
+
+
+def _cached_to_end(body: Json, ttl: str) -> Json:
+    """With a cache point on our last block, in place of the least useful one if there are four.
+
+    The point at the client's own end stays: the cache is searched only 20 blocks back from each.
+    """
+    *earlier, last = body["messages"]
+    point = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
+    if len([*points(body)]) >= MOST_POINTS:
+        if len([*points(earlier)]) > 1:
+            earlier = _without_first_point(earlier)
+        else:
+            section = "tools" if any(points(body["tools"])) else "system"
+            body = body | {section: _without_first_point(body[section])}
+    return body | {"messages": [*earlier, last | {"content": marked(last["content"], point)}]}
+
+
+def _without_first_point(entries: list[Json]) -> list[Json]:
+    place = next(i for i, entry in enumerate(entries) if any(points(entry)))
+    if (entry := entries[place]).get("cache_control"):
+        entry = without(entry, "cache_control")
+    else:
+        entry = entry | {"content": _without_first_point(entry["content"])}
+    return [*entries[:place], entry, *entries[place + 1 :]]

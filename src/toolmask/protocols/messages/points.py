@@ -1,0 +1,41 @@
+"""Cache points on the blocks of a Messages body."""
+
+from typing import Any
+
+from toolmask.core.json_data import Json
+from toolmask.protocols.caching import point_on
+
+THINKING = ("thinking", "redacted_thinking")
+
+
+def blocks_of(message: Json) -> list[Json]:
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def marked(content: Any, point: Json | None = None) -> list[Json] | None:
+    """With a cache point on the last block that can take one."""
+    blocks = blocks_of({"content": content})
+    for index in reversed(range(len(blocks))):
+        block = blocks[index]
+        if (
+            block.get("type") not in THINKING
+            and block.get("text") != ""
+            and not block.get("defer_loading")
+        ):
+            point = block.get("cache_control") or point or {"type": "ephemeral"}
+            return [*blocks[:index], block | {"cache_control": point}, *blocks[index + 1 :]]
+    return None
+
+
+def with_block_point(body: Json) -> Json:
+    """In place of the request's own `cache_control`, which Bedrock refuses."""
+    if not (point_on(body) and isinstance(body.get("messages"), list) and body["messages"]):
+        return body
+    *earlier, last = body["messages"]
+    content = marked(last.get("content"), body["cache_control"]) or last.get("content")
+    return without(body, "cache_control") | {"messages": [*earlier, last | {"content": content}]}
+
+
+def without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}

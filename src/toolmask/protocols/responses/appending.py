@@ -1,0 +1,113 @@
+"""Loads tools with an `additional_tools` item."""
+
+from collections.abc import Sequence
+
+from toolmask.core.json_data import Json
+from toolmask.core.layout import Carrier
+from toolmask.core.messages import Frame, Turn
+from toolmask.protocols.appending import Appender, Appending, runs, searches
+from toolmask.protocols.responses import replies, requests
+from toolmask.protocols.responses.namespaces import flattened, grouped, is_member
+
+
+class ResponsesAppender(Appender):
+    carriers = (Carrier.ADDITIONAL_TOOLS,)
+
+    def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
+        # An added tool cannot be chosen by name, so a chosen one is listed for this request.
+        listed = {*map(added.sent_name, added.layout.front), *requests.chosen_tools(body)}
+        tools = flattened(body["tools"])
+        hidden = {
+            t["name"]: t
+            for t in tools
+            if t.get("type") in ("function", "custom") and t["name"] not in listed
+        }
+        items: list[Json] = []
+        loaded: set[str] = set()
+        turn = 0
+        for asked, answer, rounds in runs(requests.items(body), _is_answer, added.layout):
+            items += asked
+            said = [*added.held] if answer is None else answer
+            answers = self.rejoined(said, rounds) if rounds else []
+            for each, content in zip(rounds, answers, strict=True):
+                if new := [
+                    hidden[name] for name in map(added.sent_name, each.loaded) if name in hidden
+                ]:
+                    items.append(
+                        {
+                            "type": "additional_tools",
+                            "role": "developer",
+                            "tools": grouped(new, body),
+                        }
+                    )
+                    loaded |= {tool["name"] for tool in new if not is_member(tool)}
+                items += [_marked(item, loaded) for item in content]
+                items += [_result(call, text) for call, text in searches(each)]
+            items += [] if rounds else [_marked(item, loaded) for item in said]
+            turn += answer is not None
+        shown = [tool for tool in tools if tool.get("name") not in hidden]
+        return body | {
+            "tools": [*grouped(shown, body), requests.encode_tool(added.finder)],
+            "input": items,
+        }, turn
+
+    def said(self, reply: Json) -> list[Json]:
+        return list(reply["output"])
+
+    def streamed(self, frames: Sequence[Frame]) -> list[Json]:
+        return [frame.data["item"] for frame in frames if frame.data.get("type") == replies.DONE]
+
+    def as_replayed(self, blocks: list[Json], keeps_reasoning: bool) -> list[Json]:
+        parts = replies.decode(
+            {"output": [b for b in blocks if keeps_reasoning or self.kind(b) != "reasoning"]}
+        ).parts
+        return [*requests.turn_items(Turn("assistant", parts))]
+
+    def unmarked(self, data: Json) -> Json:
+        """The call of an added tool has that tool's name as its namespace."""
+        if isinstance(data.get("output"), list):
+            return data | {"output": [*map(self.unmarked, data["output"])]}
+        for holder in ("item", "response"):
+            if isinstance(data.get(holder), dict):
+                return data | {holder: self.unmarked(data[holder])}
+        is_marked = data.get("type") in requests.CALLS and data.get("namespace", "") == data.get(
+            "name"
+        )
+        return (
+            {key: value for key, value in data.items() if key != "namespace"} if is_marked else data
+        )
+
+    def kind(self, block: Json) -> str:
+        kinds = {"message": "text", "reasoning": "reasoning"} | dict.fromkeys(
+            requests.CALLS, "call"
+        )
+        return kinds.get(block.get("type", "message"), "other")
+
+    def text(self, block: Json) -> str:
+        content = block.get("content") or ""
+        return (
+            content
+            if isinstance(content, str)
+            else "".join(p.get("text") or p.get("refusal") or "" for p in content)
+        )
+
+    def text_block(self, text: str) -> Json:
+        return {"role": "assistant", "content": text}
+
+    def call_id(self, block: Json) -> str:
+        return str(block.get("call_id"))
+
+
+def _is_answer(item: Json) -> bool:
+    return requests.role_of(item) == "assistant"
+
+
+def _marked(item: Json, loaded: set[str]) -> Json:
+    is_added = (
+        item.get("type") in requests.CALLS and item["name"] in loaded and not item.get("namespace")
+    )
+    return item | {"namespace": item["name"]} if is_added else item
+
+
+def _result(call: Json, text: str) -> Json:
+    return {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": text}

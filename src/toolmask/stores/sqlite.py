@@ -1,0 +1,73 @@
+"""Steps in an SQLite file, which several processes may share."""
+
+import json
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+
+from toolmask.core.errors import SetupError
+from toolmask.core.json_data import compact_json
+from toolmask.core.store import RECENT_STEPS, Step
+
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS steps (
+    id TEXT, position INTEGER, expires_at REAL, step TEXT, sealed BLOB, PRIMARY KEY (id, position)
+);
+CREATE INDEX IF NOT EXISTS by_expiry ON steps (expires_at);
+PRAGMA user_version = {FORMAT_VERSION};
+"""
+_PLAIN = [each.name for each in fields(Step) if each.name != "sealed"]
+# Each write clears a few expired steps, so that none waits for a large sweep.
+_SWEEP = "DELETE FROM steps WHERE rowid IN (SELECT rowid FROM steps WHERE expires_at <= ? LIMIT 8)"
+
+
+class SqliteStore:
+    def __init__(
+        self, folder: Path, ttl_seconds: int, clock: Callable[[], float] = time.time
+    ) -> None:
+        self._ttl_seconds, self._clock, self._lock = ttl_seconds, clock, threading.Lock()
+        path = folder / "sessions.sqlite"
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if not path.exists():  # Closing a file would let go of this process's locks on it.
+                path.touch(0o600)
+            self._database = sqlite3.connect(path, check_same_thread=False)
+            if (
+                version := self._database.execute("PRAGMA user_version").fetchone()[0]
+            ) > FORMAT_VERSION:
+                raise SetupError(f"{path} has format {version}; upgrade toolmask to open it")
+            self._database.executescript(_SCHEMA)
+        except (OSError, sqlite3.Error) as error:
+            raise SetupError(
+                f"cannot keep sessions in {path}: {getattr(error, 'strerror', error)}"
+            ) from error
+
+    def add(self, key: str, step: Step) -> None:
+        now, text = self._clock(), compact_json({name: getattr(step, name) for name in _PLAIN})
+        row = key, step.position, now + self._ttl_seconds, text, step.sealed
+        with self._lock, self._database as database:
+            database.execute(_SWEEP, [now])
+            database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+
+    def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
+        query = (
+            "SELECT step, sealed FROM steps WHERE id = ? AND position BETWEEN ? AND ? "
+            "AND expires_at > ? ORDER BY position DESC LIMIT ?"
+        )
+        bounds = (0, 2**62) if position is None else (position, position)
+        with self._lock:
+            rows = self._database.execute(query, (key, *bounds, self._clock(), limit)).fetchall()
+        return [_step(*row) for row in reversed(rows)]
+
+
+def _step(text: str, sealed: bytes) -> Step:
+    known = {name: value for name, value in json.loads(text).items() if name in _PLAIN}
+    names = {name: tuple(value) for name, value in known.items() if isinstance(value, list)}
+    known.update(names)
+    return Step(**known, sealed=sealed)

@@ -1,0 +1,560 @@
+"""Tools are loaded by appending, so that the cache and the model's reasoning hold."""
+
+import copy
+import json
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.support.agents import (
+    AGENTS,
+    ConverseAgent,
+    MessagesAgent,
+    OpenAIAgent,
+    ResponsesAgent,
+    until_seen,
+)
+from tests.support.gateway import running
+from tests.support.invariant import Transcripts, read
+from tests.support.prompt_cache import PromptCache
+from tests.support.samples import (
+    MODEL,
+    NAMES,
+    REFUND,
+    TOOLS,
+    UNRELATED,
+    function,
+    messages_tool,
+    user,
+)
+from tests.support.standins import throttled
+from tests.support.turns import CLOSING_TEXT, THOUGHT, Turn
+
+OLDER, GPT = "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "gpt-5.4"
+SYSTEM = "Be kind. " * 900
+FLAG = (UNRELATED, {"key": "beta", "environment": "staging", "enabled": True})
+FAR, FARTHER = "lookup_employee", "convert_currency"
+
+
+class Scene:
+    """A stand-in that thinks and caches, and gateways that share a store."""
+
+    def __init__(self, model, name, options, serve, clock, monkeypatch):
+        self.model, self.name, self.options, self._serve, self.clock = (
+            model,
+            name,
+            options,
+            serve,
+            clock,
+        )
+        model.thinks, model.cache, self.transcripts = True, PromptCache(clock), Transcripts(model)
+        monkeypatch.setattr(model, "reply", self.transcripts.reply)
+
+    def gateway(self, *options):
+        return self._serve(*self.options, *options, clock=self.clock)
+
+    def agent(self, kind=MessagesAgent, gateway=None, **settings):
+        agent = kind(gateway or self.gateway(), model=self.name, **settings)
+        agent.system = SYSTEM
+        if self.name == OLDER and kind in (MessagesAgent, AGENTS["invoke"]):
+            agent.fields["thinking"] = {"type": "enabled", "budget_tokens": 1024}
+        else:
+            agent.think()
+        return agent
+
+    def is_intact(self):
+        assert (self.model.refusals, self.model.dropped, self.transcripts.broken) == ([], 0, [])
+        return self.transcripts.checked > 0
+
+
+def move(agent, gateway):
+    agent.gateway = gateway
+    agent.client = agent.connect(None)
+
+
+@pytest.fixture
+def claude(serve, bedrock, clock, monkeypatch):
+    return Scene(bedrock, MODEL, [], serve, clock, monkeypatch)
+
+
+@pytest.fixture
+def gpt(serve, openai_server, clock, monkeypatch):
+    return Scene(openai_server, GPT, ["--upstream", openai_server.url], serve, clock, monkeypatch)
+
+
+@pytest.fixture(params=["tool_addition", "tool_reference", "additional_tools"])
+def scene(request):
+    scene = request.getfixturevalue("gpt" if request.param == "additional_tools" else "claude")
+    scene.name, scene.carrier = (
+        OLDER if request.param == "tool_reference" else scene.name,
+        request.param,
+    )
+    scene.native = ResponsesAgent if scene.name == GPT else MessagesAgent
+    return scene
+
+
+@pytest.mark.parametrize("client", AGENTS)
+def test_a_loop_with_misses_keeps_its_cache_and_its_reasoning(scene, records, client):
+    gateway, model = scene.gateway(), scene.model
+    model.thinks = not (scene.name == GPT and client == "chat")  # That API has no place for it.
+    for streams in (False, True):
+        model.requests.clear()
+        model.script = [
+            "search_orders",
+            Turn([FLAG], "Let me see."),
+            Turn([FAR], need="find a colleague in the staff directory"),
+            [],
+            FARTHER,
+        ]
+        agent = scene.agent(AGENTS[client], gateway, streams=streams)
+        assert agent.run() == (["search_orders", UNRELATED, FAR], CLOSING_TEXT)
+        assert agent.run("And one more thing") == ([FARTHER], CLOSING_TEXT)
+        assert (agent.reason, agent.headers["x-toolmask-carrier"]) == ("appended", scene.carrier)
+        assert "find_tools" not in str(agent.messages) and "namespace" not in str(agent.messages)
+        assert len(model.last.tool_names) < len(NAMES) / 3
+        assert all(name in read(model.last)[0] for name in NAMES)
+    logged = records()
+    assert sum(record["recoveries"] for record in logged if "recoveries" in record) >= 6
+    assert all(r["cache_read_tokens"] > 0.6 * r["input_tokens"] for r in logged[1:])
+    assert scene.is_intact()
+
+
+def test_tools_are_loaded_ahead_and_the_wait_has_a_price(claude, records):
+    for wait in ("0", "5000", "500000"):
+        claude.model.script = ["search_orders"]
+        claude.agent(gateway=claude.gateway("--wait-tokens", wait)).ask()
+    least, usual, most = (record["tools_loaded"] for record in records())
+    assert (least < usual <= most, len(claude.model.requests) <= 4) == (True, True)
+
+
+def test_conversations_share_one_prefix_with_the_front_tools_in_it(claude):
+    tools = [
+        function(f"mcp__shop__{t['function']['name']}", t["function"]["description"] * 3)
+        for t in TOOLS
+    ]
+    tools += [function("Bash"), function("mcp__tasks__final_answer")]
+    gateway = claude.gateway("--pin", "*get_order")
+    for text in (REFUND, "Who is on call?"):
+        reply = claude.agent(gateway=gateway, tools=tools).ask(text)
+    front = [
+        tool["name"] for tool in claude.model.last.body["tools"] if not tool.get("defer_loading")
+    ]
+    assert (front, reply.tokens[1] > 2500) == (["mcp__shop__get_order", "Bash", "find_tools"], True)
+
+
+def test_a_small_catalog_is_sent_whole_and_untranslated(claude):
+    agent = claude.agent(ConverseAgent, tools=TOOLS[:14])
+    agent.ask()
+    assert (agent.reason, claude.model.last.path.endswith("/converse")) == (
+        "all tools cheaper",
+        True,
+    )
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"guardrailConfig": {"guardrailIdentifier": "a", "guardrailVersion": "1"}},
+        {"requestMetadata": {"team": "a"}},
+    ],
+)
+def test_a_request_is_not_translated_if_that_would_lose_something(claude, records, fields):
+    agent = claude.agent(ConverseAgent)
+    agent.fields |= fields
+    agent.ask()
+    assert (fields.items() <= claude.model.last.body.items(), claude.model.last.tool_names) == (
+        True,
+        NAMES,
+    )
+    assert "carrier_fallback" not in records()[0]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("client", ["chat", "converse", "messages", "responses"])
+def test_a_search_beside_a_call_costs_no_second_model_call(claude, client, streams):
+    search = ("find_tools", {"names": [FAR]})
+    claude.model.script = [
+        Turn([search, ("search_orders", {"query": "1"})], "On it.", blind=True),
+        FAR,
+    ]
+    agent = claude.agent(AGENTS[client], streams=streams)
+    assert agent.run() == (["search_orders", FAR], CLOSING_TEXT)
+    assert (len(claude.model.requests), claude.is_intact()) == (3, True)
+
+
+def test_a_call_with_guessed_arguments_gets_the_definition_and_another_try(scene):
+    scene.model.script = [
+        Turn([(UNRELATED, {"flag": 1})], blind=True),
+        Turn([FLAG]),
+        Turn([(FAR, {"query": "a"})], blind=True),
+    ]
+    agent = scene.agent(scene.native)
+    assert [agent.ask().calls, agent.step().names, agent.step().text] == [
+        [FLAG],
+        [FAR],
+        CLOSING_TEXT,
+    ]
+    assert scene.is_intact()
+
+
+def test_reasoning_streams_at_once(claude):
+    agent = claude.agent(streams=True)
+    pause, in_time = until_seen(agent, "think")
+    claude.model.script = [Turn([FLAG], pause=pause)]
+    assert (agent.ask().reasoning, in_time) == (THOUGHT * 2, [True])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_json_answer_stays_one_value(gpt, streams):
+    gpt.model.script = [
+        Turn([("find_tools", {"names": [FAR]})], '{"step": 1}', blind=True),
+        Turn([FAR], '{"a": 2}'),
+    ]
+    agent = gpt.agent(ResponsesAgent, streams=streams)
+    agent.fields["text"] = {"format": {"type": "json_object"}}
+    assert (json.loads(agent.ask().text), agent.step().text) == ({"a": 2}, CLOSING_TEXT)
+    assert gpt.model.refusals == []
+
+
+def test_retries_and_forks_each_go_on_from_their_own_searches(scene):
+    trunk = scene.agent(scene.native)
+    trunk.hear(REFUND)
+    retry = copy.copy(trunk)
+    retry.messages = list(trunk.messages)
+    scene.model.script = [Turn([FLAG]), "search_orders", FAR, FARTHER]
+    assert [agent.step().names for agent in (trunk, retry, trunk, retry)] == [
+        [UNRELATED],
+        ["search_orders"],
+        [FAR],
+        [FARTHER],
+    ]
+    assert (UNRELATED not in scene.model.last.tool_names, scene.is_intact()) == (True, True)
+
+
+@pytest.mark.parametrize("edit", ["cleared", "compacted", "summarized", "renamed"])
+def test_an_edited_history_goes_on_being_appended_to(claude, edit):
+    claude.model.script, claude.model.thinks = [Turn([FLAG]), FAR, FARTHER], False
+    agent = claude.agent(OpenAIAgent)
+    agent.ask()
+    agent.step()
+    if edit == "cleared":
+        agent.messages[2]["content"] = "(cleared)"
+    elif edit == "renamed":
+        agent.messages[3]["tool_calls"][0]["id"] = agent.messages[4]["tool_call_id"] = "other"
+    else:
+        agent.messages[: 3 if edit == "compacted" else None] = [user("A summary")]
+    assert (agent.step().names, agent.reason, claude.model.refusals) == ([FARTHER], "appended", [])
+    assert (UNRELATED in claude.model.last.tool_names) == (edit in ("cleared", "renamed"))
+
+
+def test_a_catalog_may_change_and_only_the_loss_of_a_loaded_tool_voids_reasoning(claude, records):
+    claude.model.script = [Turn([FLAG]), "polish_mirror"]
+    agent = claude.agent()
+    agent.ask()
+    agent.tools = [function("polish_mirror"), *(t for t in TOOLS if t["function"]["name"] != FAR)]
+    assert (agent.step().names, len(claude.model.requests), claude.is_intact()) == (
+        ["polish_mirror"],
+        3,
+        True,
+    )
+    agent.tools = [tool for tool in TOOLS if tool["function"]["name"] != UNRELATED]
+    assert (agent.step().text, agent.reason, claude.model.refusals) == (
+        CLOSING_TEXT,
+        "appended",
+        [],
+    )
+    assert [record.get("thinking_dropped") for record in records()] == [None, None, True]
+
+
+def test_a_forced_tool_is_loaded_first(scene):
+    scene.model.script, agent = ["search_orders", FAR], scene.agent(scene.native)
+    agent.fields.pop("thinking", None)
+    agent.ask()
+    calls = len(scene.model.requests)
+    agent.fields["tool_choice"] = {"type": "function" if scene.name == GPT else "tool", "name": FAR}
+    assert (agent.step().names, agent.reason, len(scene.model.requests)) == (
+        [FAR],
+        "appended",
+        calls + 1,
+    )
+    del agent.fields["tool_choice"]
+    assert (agent.step().text, scene.model.refusals, scene.model.dropped) == (CLOSING_TEXT, [], 0)
+
+
+def test_allowed_tools_are_loaded_and_no_other_call_gets_through(claude):
+    claude.model.script, agent = ["search_orders", "search_orders", FAR], claude.agent(OpenAIAgent)
+    agent.ask()
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": FAR}}]}
+    agent.fields["tool_choice"] = {"type": "allowed_tools", "allowed_tools": allowed}
+    assert (agent.step().names, claude.is_intact()) == ([FAR], True)
+
+
+@pytest.mark.parametrize("ttl", ["5m", "1h"])
+@pytest.mark.parametrize("where", ["automatic", "four", "last"])
+def test_the_clients_own_cache_points_hold(claude, where, ttl):
+    point, gateway = (
+        {"cache_control": {"type": "ephemeral", "ttl": ttl}},
+        claude.gateway("--wait-tokens", "9999999"),
+    )
+    *tools, last = map(messages_tool, TOOLS)
+    body = {"model": MODEL, "max_tokens": 99, "system": SYSTEM, "tools": [*tools, last]}
+    if where == "four":
+        body |= {
+            "tools": [*tools, last | point],
+            "system": [{"type": "text", "text": t} | point for t in (SYSTEM, "And brief.")],
+        }
+    history, before = [user([{"type": "text", "text": REFUND}])], 0
+    claude.model.script = [NAMES[:7], Turn([FLAG]), NAMES[20:27]]
+    for _ in range(4):
+        *earlier, final = history
+        marked = [
+            *earlier,
+            final | {"content": [*final["content"][:-1], final["content"][-1] | point]},
+        ]
+        reply = gateway.post(
+            "/v1/messages",
+            body
+            | (point | {"messages": history} if where == "automatic" else {"messages": marked}),
+        ).json()
+        ids = [block["id"] for block in reply["content"] if "id" in block]
+        history += [
+            {"role": "assistant", "content": reply["content"]},
+            user([{"type": "tool_result", "tool_use_id": i, "content": "ok"} for i in ids]),
+        ]
+        assert (
+            reply["usage"]["input_tokens"],
+            reply["usage"]["cache_read_input_tokens"] >= before,
+        ) == (0, True)
+        before = (
+            len(
+                "".join(
+                    json.dumps(b, separators=(",", ":")) for b, _ in claude.model.last.api.prompt()
+                )
+            )
+            // 4
+        )
+        claude.clock.now += 3000 if ttl == "1h" else 200
+    assert claude.is_intact()
+
+
+def test_a_restart_another_replica_and_a_new_artifact_change_nothing(claude, artifacts):
+    claude.model.script, agent = [Turn([FLAG]), FAR, FARTHER], claude.agent()
+    agent.ask()
+    for options in (
+        ["--artifact", str(artifacts("fused"))],
+        ["--pin", "get_*"],
+        ["--loading", "replace"],
+    ):
+        move(agent, claude.gateway(*options))
+        agent.step()
+        assert agent.reason == "appended"
+    assert claude.is_intact()
+
+
+@pytest.mark.parametrize("policy", ["cache", "observe", "every-step"])
+def test_a_change_of_policy_keeps_a_running_conversations_reasoning(claude, policy):
+    claude.model.script, agent = [Turn([FLAG]), FAR], claude.agent()
+    agent.ask()
+    move(agent, claude.gateway("--policy", policy))
+    assert [agent.step().names, agent.step().text] == [[FAR], CLOSING_TEXT]
+    assert (claude.model.last.tool_names == NAMES, claude.is_intact()) == (
+        policy != "every-step",
+        True,
+    )
+
+
+def test_a_session_in_use_does_not_expire(claude):
+    claude.model.script, agent = (
+        [Turn([FLAG]), *["search_orders"] * 5],
+        claude.agent(gateway=claude.gateway("--session-ttl", "60")),
+    )
+    agent.ask()
+    for _ in range(5):
+        claude.clock.now += 50
+        agent.step()
+    assert (agent.reason, claude.is_intact()) == ("appended", True)
+
+
+@pytest.mark.parametrize("client", ["chat", "converse", "messages", "responses"])
+def test_with_its_store_lost_a_request_succeeds_and_the_loss_is_counted(
+    claude, records, tmp_path, client
+):
+    claude.model.script, agent = [Turn([FLAG]), FAR], claude.agent(AGENTS[client])
+    agent.ask()
+    move(agent, claude.gateway("--state", str(tmp_path)))
+    assert [agent.step().names, agent.step().text] == [[FAR], CLOSING_TEXT]
+    assert [(r["reason"], r.get("thinking_dropped")) for r in records()[1:2]] == [
+        ("session lost", True)
+    ]
+    assert (claude.model.last.tool_names, len(claude.model.refusals)) == (NAMES, 1)
+
+
+def test_an_outage_of_the_store_loses_nothing_that_this_process_knows(claude, monkeypatch):
+    claude.model.script, agent = [Turn([FLAG]), FAR], claude.agent()
+    agent.ask()
+    for method in ("add", "steps"):
+        monkeypatch.setattr(f"toolmask.stores.sqlite.SqliteStore.{method}", None)
+    assert [agent.step().names, agent.step().text, claude.is_intact()] == [
+        [FAR],
+        CLOSING_TEXT,
+        True,
+    ]
+    (other := claude.agent(gateway=agent.gateway)).ask("Who is on call?")
+    assert other.reason == "session lost"
+
+
+def test_the_store_holds_no_readable_text(claude, tmp_path):
+    claude.model.script = [
+        Turn([UNRELATED], "private remark", need="private need: set a feature flag")
+    ]
+    claude.agent(gateway=claude.gateway("--state", str(tmp_path / "state"))).run("private request")
+    files = [*(tmp_path / "state").iterdir()]
+    stored = b"".join(path.read_bytes() for path in files)
+    assert (UNRELATED.encode() in stored, b"private" in stored) == (True, False)
+    assert {path.stat().st_mode & 0o077 for path in files} == {0}
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("fault", ["refused", "ignored"])
+def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, records, fault, streams):
+    model, gateway = scene.model, scene.gateway()
+    model.refuses, model.ignores = (
+        ([scene.carrier], None) if fault == "refused" else ([], "additions")
+    )
+    model.respond = lambda received: Turn(
+        [FLAG] if "private result" not in str(received.body) else []
+    )
+    agent = scene.agent(scene.native, gateway, streams=streams)
+    assert agent.run() == ([UNRELATED], CLOSING_TEXT)
+    assert (model.last.tool_names, model.last.finder, records()[0]["carrier_fallback"]) == (
+        NAMES,
+        None,
+        fault,
+    )
+    scene.agent(scene.native, gateway).ask("Who is on call?")
+    assert records()[0].get("carrier") != scene.carrier
+    scene.clock.now += 3600
+    model.refuses, model.ignores = [], None
+    scene.agent(scene.native, gateway).ask("Who is on call now?")
+    assert records()[0].get("carrier") == scene.carrier or fault == "ignored"  # That cost too much.
+
+
+def test_a_service_that_bills_the_hidden_tools_is_not_appended_to_again(claude, records):
+    claude.model.ignores, claude.model.script, gateway = (
+        "deferral",
+        [Turn([FLAG])],
+        claude.gateway(),
+    )
+    for text in (REFUND, "Who is on call?"):
+        claude.agent(gateway=gateway).run(text)
+    assert [(r["reason"], r.get("carrier_fallback")) for r in records()] == [
+        ("appended", "ignored"),
+        ("appended", None),
+        ("signed thinking", None),
+    ]
+    assert claude.is_intact()
+
+
+def test_a_clients_own_fault_comes_back_and_suspends_nothing(claude):
+    agent = claude.agent()
+    agent.fields["extra_query"], agent.fields["tool_choice"] = (
+        {},
+        {"type": "tool", "name": "absent"},
+    )
+    with pytest.raises(Exception, match="'absent' not found"):
+        agent.ask()
+    del agent.fields["tool_choice"]
+    agent.step()
+    assert agent.headers["x-toolmask-carrier"] == "tool_addition"
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_history_that_the_service_keeps_is_appended_to_once(gpt, streams):
+    gpt.model.script = [
+        Turn(["search_orders", FLAG], "Let me see.", beside=True),
+        "search_orders",
+        FAR,
+        FAR,
+    ]
+    agent = gpt.agent(ResponsesAgent, streams=streams)
+    agent.is_stateful = True
+    assert agent.run() == ([UNRELATED, "search_orders", FAR, FAR], CLOSING_TEXT)
+    assert (agent.reason, len(gpt.model.last.body["input"]), gpt.is_intact()) == (
+        "appended",
+        1,
+        True,
+    )
+
+
+def test_under_signed_thinking_the_list_is_never_replaced(claude):
+    gateway = claude.gateway("--loading", "replace")
+    for number in range(4):  # Enough to learn that the cache is cold, where replacing pays.
+        claude.clock.now += 3600
+        claude.agent(ConverseAgent, gateway).ask(f"{REFUND} {number}")
+    assert {(len(r.tool_names), r.path.rpartition("/")[2]) for r in claude.model.requests} == {
+        (len(NAMES), "converse")
+    }
+
+
+def test_the_cache_policy_shows_all_tools_from_the_cache(claude):
+    claude.model.script, agent = (
+        ["search_orders"],
+        claude.agent(OpenAIAgent, claude.gateway("--policy", "cache")),
+    )
+    first, second = agent.ask(), agent.step()
+    assert (agent.reason, claude.model.last.tool_names, second.tokens[1]) == (
+        "cache",
+        NAMES,
+        first.tokens[0],
+    )
+
+
+moves = st.lists(
+    st.tuples(
+        st.lists(st.sampled_from(NAMES[::9]), max_size=2, unique=True),
+        st.sampled_from([None, "Hm.", "One moment, please."]),
+        st.sampled_from(["", "", "beside", "need", "throttled", "retried", "restarted"]),
+        st.booleans(),
+    ),
+    min_size=2,
+    max_size=6,
+)
+
+
+def test_the_invariant_holds_over_random_conversations(scene, serve, waits):
+    clients = [name for name in AGENTS if not (scene.name == GPT and name == "chat")]
+
+    @settings(max_examples=10, suppress_health_check=list(HealthCheck))
+    @given(st.sampled_from(clients), moves)
+    def holds(client, planned):
+        with ExitStack() as stack:
+
+            def started():
+                return stack.enter_context(running(*scene.options, clock=scene.clock, waits=waits))
+
+            agent, reply = scene.agent(AGENTS[client], started()), None
+            for number, (calls, text, event, streams) in enumerate(planned):
+                agent.streams, need = (
+                    streams,
+                    calls[0].replace("_", " ") if calls and event == "need" else None,
+                )
+                if not (reply and reply.calls):
+                    agent.hear(f"{REFUND} {number}")
+                if event == "restarted":
+                    move(agent, started())
+                if event == "retried":
+                    scene.model.script, before = [Turn([FLAG], "Lost.")], list(agent.messages)
+                    agent.step()
+                    agent.messages = before
+                scene.model.script = [
+                    *[throttled()] * (event == "throttled"),
+                    Turn(calls, text, need, beside=event == "beside"),
+                ]
+                reply = agent.step()
+                assert (agent.reason, set(reply.names) <= set(calls)) == ("appended", True)
+        scene.is_intact()
+
+    holds()
+    assert scene.transcripts.checked > 10
