@@ -71,7 +71,7 @@ class Alarms(Construct):
         )
         self._add(
             "extra-calls",
-            "The model often has to ask for tools. Run `toolmask rollback`, or train on fresh logs.",
+            "The model often asks for tools. Run `toolmask rollback`, or train on fresh logs.",
             signals.extra_calls(DAY, fewest_requests=30),
             60,
         )
@@ -83,7 +83,7 @@ class Alarms(Construct):
         )
         self._add(
             "carrier-fallback",
-            "The service refused or ignored appended tools, so all are sent. Run `toolmask doctor`.",
+            "The service refused or ignored appended tools. Run `toolmask doctor`.",
             signals.metric(Metric.CARRIER_FALLBACKS, HOUR),
             1,
         )

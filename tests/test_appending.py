@@ -459,10 +459,7 @@ def test_a_service_that_bills_the_hidden_tools_is_not_appended_to_again(claude, 
 
 def test_a_clients_own_fault_comes_back_and_suspends_nothing(claude):
     agent = claude.agent()
-    agent.fields["extra_query"], agent.fields["tool_choice"] = (
-        {},
-        {"type": "tool", "name": "absent"},
-    )
+    agent.fields["tool_choice"] = {"type": "tool", "name": "absent"}
     with pytest.raises(Exception, match="'absent' not found"):
         agent.ask()
     del agent.fields["tool_choice"]

@@ -97,6 +97,11 @@ def run(forms, ministack, bedrock_server, artifacts):
             release(versions=(fused,))
             with running() as gateway:
                 traffic(gateway, bedrock_server)
+                bedrock_server.thinks, bedrock_server.script = True, ["search_orders", UNRELATED]
+                (agent := ConverseAgent(gateway, key=KEY)).ask()
+                bedrock_server.ignores = "additions"
+                agent.step()
+                bedrock_server.reset()
             release(versions=(levelled,), policy="observe")
             with running() as gateway:
                 bedrock_server.script = [UNRELATED]
@@ -201,13 +206,13 @@ def test_the_metrics_count_what_happened(run):
     whole = [line for line in run.lines if "Errors" in line]
     names = ("Requests", "Errors", "Recoveries", "UnmaskedCalls", "InputTokens", "ArtifactFaults")
     totals = [sum(value for line in whole for value in line.get(name, [])) for name in names]
-    assert totals == [7, 1, 2, 1, 8 * 120, 0]
+    assert totals == [9, 1, 4, 1, 12 * 120, 0]
 
 
 def test_every_field_that_a_query_uses_is_logged(run):
     queries = [query["QueryString"] for query in run.form.all_properties("Logs::QueryDefinition")]
     widgets = [w["properties"]["query"] for w in dashboard(run.form) if w["type"] == "log"]
-    assert (len(queries), len(widgets)) == (4, 3)
+    assert (len(queries), len(widgets)) == (5, 4)
     assert {query.split(" | ")[0] for query in widgets} == {"SOURCE '${GatewayLogs}'"}
     for query in queries + [query.partition(" | ")[2] for query in widgets]:
         (message,) = re.findall(r'message = "(\w+)"', query)

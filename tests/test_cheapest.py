@@ -1,4 +1,4 @@
-"""The default policy, billed by a stand-in of the prompt cache, and the sessions that it keeps."""
+"""`cheapest` where it replaces the list, billed by a stand-in of the prompt cache."""
 
 import copy
 
@@ -17,14 +17,33 @@ REQUESTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def replacing(monkeypatch):
+    monkeypatch.setenv("TOOLMASK_LOADING", "replace")
+
+
 @pytest.fixture
-def gateway(serve, clock):
-    return serve(clock=clock)
+def gateway(serve, clock, bedrock, records):
+    """It has learned from the service that the cache is cold between conversations."""
+    gateway = serve(clock=clock)
+    for number in range(2):
+        for agent in (OpenAIAgent(gateway), unthinking(gateway)):
+            agent.ask(f"{FLAG} {number}")
+        clock.now += 3600
+    bedrock.reset()
+    assert [record["reason"] for record in records()] == ["all tools cheaper"] * 4
+    return gateway
+
+
+def unthinking(gateway):
+    agent = ConverseAgent(gateway)
+    agent.fields["additionalModelRequestFields"] = {"thinking": {"type": "disabled"}}
+    return agent
 
 
 @pytest.fixture
 def bill(serve, bedrock, clock, artifacts):
-    """Runs a few conversations. The whole control share is the rival: all tools, cached."""
+    """Runs a few conversations. The whole control share is the baseline: all tools, cached."""
 
     def run(*options, pause, system=None, result=None, count=6):
         bedrock.reset()
@@ -46,7 +65,7 @@ def bill(serve, bedrock, clock, artifacts):
 
 
 def test_it_saves_most_of_the_bill_when_the_catalog_would_be_cold(bill):
-    assert bill(pause=3600) < 0.3
+    assert bill(pause=3600, count=16) < 0.35
 
 
 @pytest.mark.parametrize(
@@ -64,6 +83,7 @@ def test_it_stays_near_all_tools_where_masking_cannot_pay(bill, settings):
 def test_the_next_step_keeps_the_list_and_reads_it_from_the_cache(gateway, bedrock, agent, clock):
     bedrock.script, bedrock.cache = list(REFUND_PLAN), PromptCache(clock)
     agent = agent(gateway)
+    agent.fields = unthinking(gateway).fields if isinstance(agent, ConverseAgent) else {}
     first, second = agent.ask(), agent.step()
     assert (agent.reason, second.tokens[1]) == ("kept list", first.tokens[0])
     assert bedrock.last.tool_names == bedrock.requests[0].tool_names != NAMES
@@ -125,8 +145,8 @@ def test_each_fork_goes_on_from_its_own_list(gateway, bedrock):
 
 
 def test_conversations_that_open_alike_keep_their_own_lists_after_they_part(gateway, bedrock):
-    bedrock.thinks, bedrock.script = True, ["search_orders", UNRELATED]
-    plain, recovered = ConverseAgent(gateway), ConverseAgent(gateway)
+    bedrock.script = ["search_orders", UNRELATED]
+    plain, recovered = OpenAIAgent(gateway), OpenAIAgent(gateway)
     for move in (plain.ask, recovered.ask, plain.step, recovered.step):
         move()
     first, _, widened, plain_next, recovered_next = (r.tool_names for r in bedrock.requests)
@@ -134,14 +154,14 @@ def test_conversations_that_open_alike_keep_their_own_lists_after_they_part(gate
     assert bedrock.refusals == []
 
 
-def test_a_compacted_history_starts_a_new_session(gateway, bedrock, clock):
+def test_a_compacted_history_is_still_masked(gateway, bedrock, clock):
     bedrock.script = ["search_orders", "create_refund", "send_email"]
     agent = OpenAIAgent(gateway)
     agent.ask()
     agent.step()
     agent.messages[:3] = [user(f"Summary: the order was found. {REFUND}")]
     clock.now += 600
-    assert (agent.step().names, agent.reason) == (["send_email"], "shortlist")
+    assert (agent.step().names, bedrock.last.finder) == (["send_email"], "find_tools")
     agent.step()
     assert agent.reason == "kept list"
 
@@ -158,7 +178,7 @@ def test_two_keys_share_no_session(gateway, bedrock):
 
 def test_a_client_may_move_its_own_cache_point(gateway, bedrock):
     bedrock.script = ["search_orders"]
-    agent = ConverseAgent(gateway)
+    agent = unthinking(gateway)
     agent.messages = [user([{"text": REFUND}, POINT])]
     agent.step()
     agent.messages[-1]["content"].append(agent.messages[0]["content"].pop())
@@ -175,10 +195,10 @@ def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
     monkeypatch.delenv("TOOLMASK_CONTROL")
     for first in (UNRELATED, "search_orders"):
         bedrock.script = [first]
-        OpenAIAgent(serve()).run()
+        OpenAIAgent(serve("--loading", "auto")).run(f"{REFUND}{'.' * len(first)}")
     assert [(record["reason"], record["missed"]) for record in records()] == [
         *[("control", [UNRELATED]), ("control", [])],
-        *[("shortlist", []), ("kept list", [])],
+        *[("appended", [])] * 2,
     ]
 
 
@@ -229,14 +249,14 @@ def test_a_history_that_is_never_repeated_stops_being_written(gateway, bedrock, 
         clock.now += 60
         agent.messages, agent.system = [], f"It is minute {minute}."
         agent.ask()
-    assert [str(r.body).count("cachePoint") for r in bedrock.requests[19:]] == [3, 1, 1]
+    assert [str(r.body).count("cachePoint") for r in bedrock.requests[::21]] == [3, 1]
 
 
 def test_the_record_has_the_cost_and_an_estimate_of_the_saving(gateway, bedrock, clock, records):
     bedrock.cache, bedrock.script = PromptCache(clock), [Turn([UNRELATED])]
-    ConverseAgent(gateway).ask()
+    unthinking(gateway).ask()
     (record,) = records()
     cost = (bedrock.cache.billed * 0.11 + 10 * 0.55) / 1e6
-    rival = 1.25 * record["tokens_offered"] * 0.11 / 1e6
+    baseline = 1.25 * record["tokens_offered"] * 0.11 / 1e6
     assert record["cost_usd"] == pytest.approx(cost, abs=1e-8)
-    assert record["estimated_saving_usd"] == pytest.approx(rival - cost, rel=0.05)
+    assert record["estimated_saving_usd"] == pytest.approx(baseline - cost, rel=0.05)

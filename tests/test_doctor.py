@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.environment import CLOSED_PORT_URL
+from tests.support.prompt_cache import PromptCache
 from tests.support.samples import MODEL
 from tests.support.standins import aws_error
 from tests.support.turns import Cut, Turn
@@ -27,9 +28,14 @@ def url(serve, monkeypatch):
 
 def test_a_sound_gateway_passes_every_check(url, bedrock):
     counting = Turn(text="12345" * 400, pause=lambda _: time.sleep(0.05))
-    bedrock.thinks, bedrock.script = True, ["get_weather", [], counting, counting]
+    bedrock.thinks, bedrock.script = (
+        True,
+        ["get_weather", [], "weigh_pallet", "insure_keg", counting, counting],
+    )
+    bedrock.cache = PromptCache()
     status, printed = doctor(f"{url}/v1/")
-    assert (status, printed.count("\nok "), "with signed thinking" in printed) == (0, 6, True)
+    assert (status, printed.count("\nok "), "with signed thinking" in printed) == (0, 7, True)
+    assert "tool_addition is accepted" in printed and "signed thinking survived" in printed
     assert len(bedrock.refusals) == 1  # So the change of list was really put to the test.
 
 
@@ -47,12 +53,34 @@ def test_a_refusal_of_bedrocks_comes_with_what_to_fix(url, bedrock, message, adv
     assert (status, message in printed, advice in printed) == (1, True, True)
 
 
+@pytest.mark.parametrize(
+    ("fault", "finding"),
+    [
+        ("refused", "carrier was refused"),
+        ("ignored", "carrier was ignored"),
+        ("uncached", "cache was not read"),
+    ],
+)
+def test_a_carrier_that_does_not_work_fails(url, bedrock, fault, finding):
+    bedrock.script, bedrock.cache = (
+        [[], "weigh_pallet", "insure_keg"],
+        PromptCache(seconds=300 * (fault != "uncached")),
+    )
+    bedrock.refuses, bedrock.ignores = (
+        ["defer_loading"] * (fault == "refused"),
+        "additions" * (fault == "ignored"),
+    )
+    status, printed = doctor(url, "--quick")
+    assert (status, finding in printed, "loading=replace" in printed) == (1, True, True)
+
+
 def test_a_cut_stream_fails(url, bedrock):
     def cut(event):
         if "messageStop" in event:
             raise Cut(cleanly=True)
 
-    bedrock.script = [[], *[Turn(pause=cut)] * 2]
+    bedrock.script = [[], [], [], *[Turn(pause=cut)] * 2]
+    bedrock.cache = PromptCache()
     status, printed = doctor(url)
     assert (status, printed.count("FAILED"), "called no tool" in printed) == (1, 2, True)
 

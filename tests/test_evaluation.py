@@ -61,7 +61,7 @@ def test_the_figures_are_those_of_the_selectors_own_answers(evaluate, artifacts)
         (list(shop_log(range(500, 600))), "Switch masking on"),
         (list(shop_log(range(500, 505))), "Too few steps to tell"),
         ([*shop_log(range(500, 520)), *map(miss, range(2000, 2005))], "it hides the needed tool"),
-        ([{"messages": [user("返金して"), *exchange(UNRELATED)]}], "toolmask would save nothing"),
+        ([miss(1) | {"tools": TOOLS[-10:]}], "toolmask would save nothing"),
         (list(shop_log(range(50))), "50 of 50 conversations were trained on"),
         (list(shop_log(range(50))), "Cannot tell"),
     ],

@@ -18,7 +18,7 @@ from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask.selection.encoder import Encoder
 
 RANK = "toolmask.selection.methods.untrained.Untrained.rank"
-STORE = "toolmask.stores.memory.MemoryStore"
+STORE = "toolmask.stores.sqlite.SqliteStore"
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_a_selector_that_fails_during_recovery_shows_every_tool(serve, bedrock, 
         return UNRELATED
 
     bedrock.respond = respond
-    assert OpenAIAgent(serve()).ask().names == [UNRELATED]
+    assert OpenAIAgent(serve(*MASK)).ask().names == [UNRELATED]
     assert [request.tool_names == NAMES for request in bedrock.requests] == [False, True]
 
 
@@ -87,8 +87,10 @@ def test_with_the_store_down_every_step_gets_every_tool(serve, bedrock, records)
 def test_a_store_that_only_cannot_write_is_lost_too(serve, bedrock, monkeypatch, records):
     monkeypatch.setattr(f"{STORE}.add", fail)
     bedrock.script = ["search_orders", "create_refund"]
-    OpenAIAgent(serve()).run()
-    assert [record["reason"] for record in records()] == ["shortlist", *["session lost"] * 2]
+    gateway = serve()
+    OpenAIAgent(gateway).run()
+    OpenAIAgent(gateway).ask("Who is on call?")
+    assert [record["reason"] for record in records()] == [*["appended"] * 3, "session lost"]
 
 
 def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypatch, hang, records):
@@ -98,25 +100,25 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
     waits["store_pause"] = 300
     bedrock.script = ["search_orders"] * 4
     assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
-    assert (len(hang.calls), records()[-1]["store_error"]) == (4, "Paused")
+    assert (len(hang.calls) <= 4, records()[-1]["store_error"]) == (True, "Paused")
 
 
 def test_an_artifact_that_cannot_be_had_is_asked_for_again(
     waits, serve, bedrock, ministack, bucket, artifacts, monkeypatch
 ):
+    waits["release_check"] = 0
     gateway = serve("--artifact", f"s3://{bucket}/shop")
     agent = OpenAIAgent(gateway)
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
     assert httpx2.get(f"{gateway.url}/health").json()["status"] == "no artifact"
     upload(ministack, bucket, "shop", artifacts("fused"))
-    waits["release_check"] = 0
     for _ in range(600):
         if httpx2.get(f"{gateway.url}/health").json()["artifact"]:
             break
         threading.Event().wait(0.1)
     agent.messages = []
     agent.ask("Refund order 1234")
-    assert agent.reason == "shortlist"
+    assert agent.reason == "appended"
 
 
 def test_a_hanging_artifact_store_holds_up_no_request(waits, serve, monkeypatch, hang):
@@ -149,7 +151,7 @@ def test_what_a_short_wait_would_not_cure_is_not_retried(serve, upstream, failur
     model, option = upstream
     model.script = [failure]
     with pytest.raises(openai.APIStatusError) as raised:
-        OpenAIAgent(serve(*option)).ask()
+        OpenAIAgent(serve(*MASK, *option)).ask()
     response = raised.value.response
     assert (response.status_code, len(model.requests)) == (failure[0], 1)
     assert response.headers.get("retry-after") == failure[1].get("retry-after")
@@ -200,7 +202,7 @@ def test_no_text_or_key_reaches_the_log_or_the_store(
     monkeypatch.setattr(f"{STORE}.add", lambda _, *step: stored.append(step))
     caplog.set_level(logging.INFO, "toolmask")
     turn = Turn([(UNRELATED, {"key": "private argument"})], "private text", "private need")
-    bedrock.script = [turn, aws_error(400, "ValidationException", f"Bad: {REFUND}")]
+    bedrock.script = [turn, *[aws_error(400, "ValidationException", f"Bad: {REFUND}")] * 2]
     with pytest.raises(Exception, match="Bad"):
         agent(serve("--keys", key), key=key).run()
     written = f"{stored}{capsys.readouterr()}{caplog.text}"

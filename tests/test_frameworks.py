@@ -132,11 +132,9 @@ def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams
     bedrock.script = [Turn(CALLS[:2], "Looking."), Turn(CALLS[2:])]
     assert framework(serve("--keys", KEY).url, route, streams, made) == CLOSING_TEXT
     assert sorted(made) == sorted(CALLS)
-    assert [record["reason"] for record in records()] == [
-        "shortlist",
-        "recovery",
-        "signed thinking",
-    ]
+    assert [record["reason"] for record in records()] == ["appended"] * 3
     # pydantic-ai streams whatever could be too long for Anthropic's SDK to wait for.
     assert {r.api.streams for r in bedrock.requests} == {streams or route == "anthropic"}
-    assert (str(bedrock.last.body).count("'signature'"), bedrock.refusals) == (2, [])
+    thoughts = str(bedrock.last.body).count("'signature'")
+    assert (thoughts, bedrock.refusals, bedrock.dropped) == (len(bedrock.requests) - 1, [], 0)
+    assert thoughts > 2  # So there was a search, and its thinking came back too.

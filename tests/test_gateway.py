@@ -84,7 +84,7 @@ def test_a_converse_body_and_reply_are_forwarded_whole_but_for_the_tools(serve, 
 
 def test_fields_newer_than_boto3_reach_bedrock_and_come_back(serve, bedrock):
     gateway, path = serve(), f"/model/{MODEL}/converse"
-    bedrock.script = [(200, {}, {"newer": 1})]
+    bedrock.script = [(200, {}, {"newer": 1})] * 2
     assert gateway.post(path, CONVERSE).json() == {"newer": 1}
     refused = gateway.post(path, CONVERSE | {"newer": 1})  # By the stand-in, so it got there.
     assert (refused.status_code, '"newer"' in refused.json()["message"]) == (400, True)

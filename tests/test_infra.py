@@ -169,7 +169,8 @@ def test_alarms_and_the_budget_can_reach_the_topic_and_its_subscriber(forms):
     form = forms("medium-virginia")
     alarms = form.all_properties("CloudWatch::Alarm")
     assert {alarm["AlarmName"].removeprefix("toolmask-dev-") for alarm in alarms} == {
-        *("selection-p95", "duration-p95", "errors", "throttles", "recall"),
+        *("selection-p95", "duration-p95", "errors", "throttles", "extra-calls"),
+        *("thinking-dropped", "carrier-fallback"),
         *("negative-savings", "token-spike", "artifact", "cost-report"),
     }
     assert {text(a) for alarm in alarms for a in alarm["AlarmActions"]} == {"${AlertsTopic}"}
@@ -291,7 +292,7 @@ def test_the_build_fails_over_the_size_limit():
         ({"email": "ops"}, "us-east-1", "give email addresses"),
         ({"tier": "large", "concurrency": "5"}, "us-east-1", "keeps up to 20 warm"),
         ({"smallModel": "other.model"}, "us-east-1", "choose from .*haiku"),
-        ({"policy": "always"}, "us-east-1", "choose from cheapest, every-step, observe"),
+        ({"policy": "always"}, "us-east-1", "choose from cheapest, every-step, observe, cache"),
         ({"streaming": "no"}, "us-east-1", "choose from true, false"),
         ({"models": "*"}, "us-east-1", "give ids such as"),
         ({"compute": "fargate", "tier": "small"}, "us-east-1", "give -c tier=medium or large"),

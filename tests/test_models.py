@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.logs import invoke
+from tests.support.prompt_cache import PromptCache
 from tests.support.samples import MODEL, REFUND, TOOLS, function, user
 from tests.support.standins import StandIn, aws_error
 
@@ -40,7 +41,7 @@ def test_a_later_model_is_treated_as_the_latest_of_its_family(serve, bedrock, re
     assert "temperature" not in str(bedrock.last.body)
     assert [record["no_profile"] for record in records()] == [True, True]
     assert caplog.text.count("has no profile") == 1
-    bedrock.script = ["get_weather"]
+    bedrock.script, bedrock.cache = ["get_weather"], PromptCache()
     assert (
         f"{model} has no profile"
         in invoke("doctor", gateway.url, "--model", model, "--quick").output

@@ -101,8 +101,8 @@ def test_a_profiles_file_changes_prices_and_quirks(serve, bedrock, tmp_path, rec
     own = {"haiku-5-5": {"input_price": 1000, "output_price": 0, "cache_points": "none"}}
     (path := tmp_path / "profiles.json").write_text(json.dumps(own), encoding="utf-8-sig")
     OpenAIAgent(serve("--profiles", str(path))).ask()
-    assert "cachePoint" not in str(bedrock.last.body)
-    assert bedrock.last.body["inferenceConfig"] == {"maxTokens": 32000}
+    assert "cache_control" not in str(bedrock.last.body)
+    assert bedrock.last.body["max_tokens"] == 32000
     assert records()[0]["cost_usd"] == pytest.approx((100 + 20 * 0.1) / 1000)
 
 

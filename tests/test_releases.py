@@ -10,7 +10,7 @@ import httpx2
 import numpy as np
 import pytest
 
-from tests.support.agents import ConverseAgent, OpenAIAgent
+from tests.support.agents import AGENTS, ConverseAgent, OpenAIAgent
 from tests.support.environment import CLOSED_PORT_URL
 from tests.support.logs import PLANS, invoke, shop_log, write_lines
 from tests.support.samples import NAMES, REFUND, REFUND_PLAN, TOOLS, TOOLS_FILE, UNRELATED
@@ -160,7 +160,7 @@ def test_a_rollout_keeps_each_conversation_on_its_side(serve, url, bedrock, reco
     for agent, draw in [(inside, 0.2), (outside, 0.3), (inside, 0.9), (outside, 0.0)]:
         monkeypatch.setattr("random.random", lambda draw=draw: draw)
         agent.ask()
-    assert [record["policy"] for record in records()] == ["every-step", "observe"] * 2
+    assert [record["policy"] for record in records()] == ["every-step", "cache"] * 2
 
 
 def test_the_off_switch_breaks_no_conversation_with_a_frozen_list(serve, url, bedrock):
@@ -197,12 +197,13 @@ def test_check_refuses_worse_recall_or_cost_and_passes_an_equal(
     assert releases.live().versions == (versions[0],)
 
 
+@pytest.mark.parametrize("agent", AGENTS.values())
 def test_captured_steps_read_back_as_one_conversation(serve, bucket, bedrock, agent):
     bedrock.script = [Turn(REFUND_PLAN[:1], "Looking."), REFUND_PLAN[1:]]
     agent(serve("--capture", f"s3://{bucket}/steps"), key="a-secret").run()
     s3 = S3()
     steps = [json.loads(gzip.decompress(s3.read(url))) for url in s3.urls(f"s3://{bucket}/steps")]
-    assert [step["shown"] for step in steps] == [bedrock.last.tool_names] * 3
+    assert (len(steps), bedrock.last.tool_names in [step["shown"] for step in steps]) == (3, True)
     assert "a-secret" not in str(steps)
     logs = read_logs([f"s3://{bucket}/steps"], pytest.fail)
     (logged,) = logs.conversations

@@ -4,14 +4,27 @@ from dataclasses import replace
 
 import pytest
 
+from tests.support.agents import OpenAIAgent
 from tests.support.emulator import create_table
 from tests.support.gateway import bearer
-from tests.support.samples import MODEL, REFUND, TOOLS, exchange, user
+from tests.support.samples import (
+    MODEL,
+    REFUND,
+    TOOLS,
+    converse_exchange,
+    converse_tool,
+    exchange,
+    function,
+    user,
+)
 from tests.support.turns import CLOSING_TEXT
+from toolmask import SetupError
 from toolmask.core.store import RECENT_STEPS, Step
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
+from toolmask.stores.sqlite import SqliteStore
 
+KEY_OF_FORMAT_2 = "c6f8cb1f97d4323144ac8e6d3f7f3d1de60c9c9e8492cbd9fe2932818501e370"
 STEP = Step(position=1, turn="t", calls=("b",), shown=("a", "b"), artifact="untrained")
 
 
@@ -21,17 +34,19 @@ def table(ministack, monkeypatch):
     return create_table(ministack, ("id", "S"), ("step", "N"))
 
 
-@pytest.fixture(params=["memory", "dynamodb"])
-def store(request, clock):
+@pytest.fixture(params=["memory", "sqlite", "dynamodb"])
+def store(request, clock, tmp_path):
+    if request.param == "sqlite":
+        return SqliteStore(tmp_path, 60, clock)
     if request.param == "memory":
         return MemoryStore(60, clock)
     return DynamoDbStore(request.getfixturevalue("table").name, 60, clock)
 
 
-def test_a_step_is_written_once_until_it_expires(store, clock):
+def test_a_step_stands_until_it_is_replaced_or_expires(store, clock):
     other = replace(STEP, calls=())
-    store.add("key", STEP)
     store.add("key", other)
+    store.add("key", STEP)
     assert (store.steps("key"), store.steps("another")) == ([STEP], [])
     clock.now += 60
     assert store.steps("key") == []
@@ -41,10 +56,11 @@ def test_a_step_is_written_once_until_it_expires(store, clock):
 
 def test_every_field_comes_back(store):
     step = replace(STEP, sent_at=9, model="m", reason="r", wanted=("c",), stale_thinking=True)
-    step = replace(step, policy="p", masked=True)
+    step = replace(step, policy="p", masked=True, setting="s", answer_id="i", sealed=b"\x00\xff")
     store.add("key", STEP)
     store.add("key", replace(step, position=2))
     assert store.steps("key", limit=1) == [replace(step, position=2)]
+    assert store.steps("key", position=1) == [STEP]
 
 
 def test_the_latest_steps_come_back_in_order(store):
@@ -57,6 +73,47 @@ def test_an_item_of_format_1_opens(table, clock):
     item = {"id": "key", "step": 1, "format": 1, "turn": "t", "calls": ["b"], "shown": ["a", "b"]}
     table.put_item(Item=item | {"artifact": "untrained", "expires_at": clock.now + 1})
     assert DynamoDbStore(table.name, 60, clock).steps("key") == [STEP]
+
+
+def test_a_conversation_that_release_0_3_began_goes_on_with_its_list(serve, table, bedrock, clock):
+    """Its item, as that release wrote it for this very request."""
+    item = {
+        "id": KEY_OF_FORMAT_2,
+        "step": 1,
+        "format": 2,
+        "turn": "t",
+        "calls": ["a"],
+        "shown": ["a"],
+    }
+    item |= {"artifact": "untrained", "sent_at": clock.now, "model": MODEL, "reason": "shortlist"}
+    item |= {"wanted": [], "stale_thinking": False, "policy": "cheapest", "masked": True}
+    table.put_item(Item=item | {"expires_at": clock.now + 60})
+    call, result = converse_exchange("a")
+    call["content"].insert(
+        0, {"reasoningContent": {"reasoningText": {"text": "Hm", "signature": "s"}}}
+    )
+    body = {
+        "messages": [user([{"text": "Hi"}]), call, result],
+        "toolConfig": {"tools": [converse_tool(function(n)) for n in "ab"]},
+    }
+    response = serve("--table", table.name, clock=clock).post(
+        f"/model/{MODEL}/converse", body, headers=bearer("k")
+    )
+    assert (response.headers["x-toolmask-reason"], bedrock.last.tool_names) == (
+        "signed thinking",
+        ["a"],
+    )
+
+
+def test_a_state_folder_that_cannot_be_used_is_named(serve, tmp_path, monkeypatch, caplog):
+    (tmp_path / "sessions.sqlite").write_text(
+        "not a database, though long enough to be taken for one"
+    )
+    with pytest.raises(SetupError, match=r"cannot keep sessions in .*not a database"):
+        serve("--state", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "sessions.sqlite"))
+    assert OpenAIAgent(serve()).ask().text == CLOSING_TEXT
+    assert "give --state DIR" in caplog.text
 
 
 def test_a_retry_is_one_step_but_a_fork_or_another_caller_is_a_new_one(serve, table):

@@ -61,7 +61,7 @@ def test_a_cache_that_never_answers_is_asked_once_and_fails_no_request(serve, re
     with socket.create_server(("127.0.0.1", 0)) as silent:
         agent = OpenAIAgent(serve("--cache", f"valkey://127.0.0.1:{silent.getsockname()[1]}"))
         agent.ask()
-        assert (agent.reason, records()[0]["cache_error"]) == ("shortlist", "TimeoutError")
+        assert (agent.reason, records()[0]["cache_error"]) == ("appended", "TimeoutError")
         silent.setblocking(False)
         silent.accept()[0].close()
         with pytest.raises(BlockingIOError):

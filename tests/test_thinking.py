@@ -29,10 +29,9 @@ def drops(request):
     return "drop_block" in json.dumps(request.body.get("additionalModelRequestFields"))
 
 
-@pytest.mark.parametrize("policy", ["cheapest", "every-step"])
-def test_reasoning_survives_a_tool_loop_on_a_frozen_list(thinking, bedrock, policy):
+def test_reasoning_survives_a_tool_loop_on_a_frozen_list(thinking, bedrock):
     bedrock.script = [Turn([REFUND_PLAN[0]], "Looking."), REFUND_PLAN[1:]]
-    agent = thinking("--policy", policy)
+    agent = thinking(*MASK)
     assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
     assert [len(thoughts(request)) for request in bedrock.requests] == [0, 1, 2]
     assert agent.ask("Now read the spreadsheet").reasoning == THOUGHT
@@ -55,17 +54,19 @@ def test_the_reasoning_of_an_attempt_that_missed_never_reaches_the_client(thinki
 
 def test_recovery_changes_a_frozen_list_with_drop_block_and_is_counted(thinking, bedrock, records):
     bedrock.script = ["search_orders", UNRELATED]
-    assert thinking().run() == (["search_orders", UNRELATED], CLOSING_TEXT)
+    assert thinking(*MASK).run() == (["search_orders", UNRELATED], CLOSING_TEXT)
     assert [*map(drops, bedrock.requests)] == [False, False, True, True]
     assert [record.get("thinking_dropped") for record in records()] == [None, True, None]
     assert bedrock.refusals == []
 
 
-def test_a_lost_session_shows_every_tool_and_drops_the_reasoning(thinking, bedrock, serve, records):
+def test_a_lost_session_shows_every_tool_and_drops_the_reasoning(
+    thinking, bedrock, serve, records, tmp_path
+):
     bedrock.script = ["search_orders", "create_refund"]
-    agent = thinking()
+    agent = thinking(*MASK)
     agent.ask()
-    agent.gateway = serve()
+    agent.gateway = serve(*MASK, "--state", str(tmp_path))
     agent.client = agent.connect(None)
     assert (agent.step().names, agent.reason) == (["create_refund"], "session lost")
     assert (bedrock.last.tool_names, records()[-1]["thinking_dropped"]) == (NAMES, True)

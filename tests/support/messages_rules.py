@@ -13,7 +13,7 @@ SEARCH_BETA = "tool-search-tool-2025-10-19"
 BEDROCK_BETAS = (ADDITION_BETA, BINDING_BETA, SEARCH_BETA, "interleaved-thinking-2025-05-14")
 MODELS = r"claude-(\d-(\d-)?)?(haiku|sonnet|opus|fable|mythos)"
 _BINDING = r"(haiku|sonnet|opus)-5-[56]|(fable|mythos)-5-[12]"
-_ADDING = r"opus-(4-8|5)|(sonnet|haiku)-5-[56]|fable|mythos"
+_ADDING = r"opus-(4-8|5)|(sonnet|haiku)-5-[5-9]|fable|mythos"
 _FIELDS = {
     *("max_tokens", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
     *("temperature", "top_p", "top_k", "stop_sequences", "metadata", "context_management"),

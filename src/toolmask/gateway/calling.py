@@ -149,11 +149,17 @@ class Calls:
             retry_after = float(error.headers.get("retry-after") or 0)
         except ValueError:  # A date, which the client can weigh for itself.
             retry_after = math.inf
+        is_garbled = (
+            error.verbatim is not None
+            and error.verbatim.status == 200
+            and error.verbatim.frame_name is None
+        )
         return Failed(
             fault=error.fault,
             is_curable=error.fault in prepared.curable,
             has_spoken=self._delivery.has_spoken,
-            is_refusal=error.status in _REFUSALS and error.fault is not Fault.TOO_LONG,
+            is_refusal=is_garbled
+            or (error.status in _REFUSALS and error.fault is not Fault.TOO_LONG),
             retry_after=retry_after,
             jitter=random.uniform(0.5, 1),
         )

@@ -29,7 +29,7 @@ class Capture:
         captured = {
             "toolmask_capture": CAPTURE_FORMAT,
             **{name: getattr(step, name) for name in kept},
-            **captured_exchange(asked.body, text, calls),
+            **captured_exchange(asked.protocol.as_logged(asked.body), text, calls),
         }
         try:
             await self._threads.run(lambda: self._write(captured), self._waits.capture)

@@ -43,8 +43,9 @@ def step_of(
     )
     keys: list[Key | None] = [None if request.continues else lineage.own]
     keys += [lineage.by_id(shown_id)] if shown_id and (mask.layout or shown_id != latest_id) else []
+    if not request.continues and (mask.layout or not situation.tools.is_whole(mask.names)):
+        keys += [lineage.by_answer(answer, bool(outcome.calls))]
     if layout := mask.layout:
-        keys += [] if request.continues else [lineage.by_answer(answer, bool(outcome.calls))]
         if situation.is_mid_answer:
             past = (*layout.past[:-1], *(replace(each, answer=answer) for each in layout.past[-1:]))
         else:

@@ -88,14 +88,15 @@ class Sessions:
         )
 
     def _opened(self, steps: list[Step], key: Key, request: Request) -> Recalled:
+        is_edited = key != request.lineage.previous
         if (step := _latest(steps)) is None or not step.sealed:
-            return Recalled(step)
+            # As if long ago: an edited history is no longer in the cache.
+            return Recalled(replace(step, sent_at=0) if step and is_edited else step)
         layout = sealing.opened(step.sealed, key.secret)
         if request.continues:
             return Recalled(
                 step, replace(layout, past=tuple(replace(i, turn=None) for i in layout.past))
             )
-        is_edited = key != request.lineage.previous
         return Recalled(step, _realigned(layout, request.lineage.answers) if is_edited else layout)
 
     async def remember(

@@ -48,8 +48,8 @@ class Account:
         # By arrivals alone: masking cools the whole catalog, so real cache hits would mislead.
         self._baseline = _SharedPrefixes()
         self._cold_findings = _COLD_FINDINGS if is_alone else 0
-        # Counts that fade, starting as if from one usual conversation.
-        self._openings, self._continued, self._requests = 1.0, 1.0, float(_USUAL_CALLS)
+        # Counts that fade, starting as if from two usual conversations.
+        self._openings, self._continued, self._requests = 2.0, 2.0, 2.0 * _USUAL_CALLS
 
     @property
     def calls_per_conversation(self) -> float:

@@ -59,7 +59,7 @@ class Failed:
     has_spoken: bool = False
     """Whether the client has any part of this answer."""
     is_refusal: bool = False
-    """Whether the service found fault with the request, and read none of it."""
+    """Whether the service found fault with the request, or answered what we cannot read."""
     retry_after: float = 0
     jitter: float = 1
     """Evenly random from a half to 1."""

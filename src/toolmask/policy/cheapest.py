@@ -14,6 +14,7 @@ _CALLS_AHEAD = 3
 _CHANGES_PER_CALL = 0.4
 _MOST_UNCOVERED = 0.08
 _FEWEST_TOOLS = 4
+_BROKEN = (Reason.NO_ARTIFACT, Reason.SELECTOR_FAILED, Reason.SELECTOR_SLOW)
 
 
 class Cheapest(MaskPolicy):
@@ -30,6 +31,8 @@ class Cheapest(MaskPolicy):
             or situation.store_failed
             or self._is_control(situation)
         ):
+            return None
+        if situation.selection.reason in _BROKEN:
             return None
         if not self._may_append or not (layout := appending.opening(self.rules, situation)):
             return None
@@ -65,6 +68,8 @@ class Cheapest(MaskPolicy):
             return Mask(everything, Reason.SESSION_LOST)
         if self._is_control(situation):
             return Mask(everything, Reason.CONTROL)
+        if situation.selection.reason in _BROKEN:
+            return Mask(everything, situation.selection.reason)
         if self.rules.loading is Loading.APPEND or (self._may_append and situation.carriers):
             return Mask(everything, Reason.ALL_CHEAPER)
         if situation.will_think and not self.rules.has_cap:  # A miss would void it.

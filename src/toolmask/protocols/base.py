@@ -161,6 +161,14 @@ class Protocol(ABC):
     @abstractmethod
     def thinking(self, body: Json) -> Thinking: ...
 
+    def as_logged(self, body: Json) -> Json:
+        """The prompt, in a form that logs are read in."""
+        return {
+            name: body[name]
+            for name in ("system", "messages", "tools", "toolConfig")
+            if name in body
+        }
+
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         """Whether it has something that `decode_request` would pass over without a word."""
         return False

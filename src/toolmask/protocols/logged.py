@@ -13,8 +13,6 @@ from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.replies import assembled_message
 from toolmask.protocols.reading import read_conversation
 
-_CAPTURED = ("system", "messages", "tools", "toolConfig")
-
 
 def is_request(record: object) -> bool:
     return isinstance(record, dict) and "messages" in record
@@ -48,11 +46,11 @@ def _said(response: Any) -> list[Json]:
     return [response] if "role" in response else []
 
 
-def captured_exchange(body: Json, text: str, calls: Sequence[Call]) -> Json:
+def captured_exchange(request: Json, text: str, calls: Sequence[Call]) -> Json:
     functions = [{"name": call.name, "arguments": call.arguments} for call in calls]
     made = [{"type": "function", "function": function} for function in functions]
     return {
-        "request": {name: body[name] for name in _CAPTURED if name in body},
+        "request": request,
         "response": {"role": "assistant", "content": text, "tool_calls": made},
     }
 

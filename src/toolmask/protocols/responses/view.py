@@ -17,7 +17,7 @@ from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses import replies, requests, stream
 from toolmask.protocols.responses.appending import ResponsesAppender
 from toolmask.protocols.responses.namespaces import flattened, grouped
-from toolmask.protocols.signatures import ID_MARK, unpacked
+from toolmask.protocols.signatures import ID_MARK, CarriedReasoning, unpacked
 from toolmask.protocols.transcript import Transcript
 
 
@@ -36,6 +36,10 @@ class Responses(Protocol):
     appender = ResponsesAppender()
 
     def conversation(self, body: Json) -> Conversation:
+        logged = self.as_logged(body)
+        return read_conversation(logged["messages"], logged["system"])
+
+    def as_logged(self, body: Json) -> Json:
         messages: list[Json] = []
         for item, where in objects(requests.items(body), "input"):
             if (role := requests.role_of(item)) != "assistant":
@@ -46,7 +50,11 @@ class Responses(Protocol):
             if not messages or messages[-1]["role"] != "assistant":  # Its items are one answer.
                 messages.append({"role": "assistant", "content": []})
             messages[-1]["content"] += _said(item, where)
-        return read_conversation(messages or [{"role": "user"}], body.get("instructions"))
+        return {
+            "system": body.get("instructions"),
+            "messages": messages or [{"role": "user"}],
+            "tools": self.tools(body),
+        }
 
     def transcript(self, body: Json) -> Transcript:
         listed = requests.items(body)
@@ -85,10 +93,13 @@ class Responses(Protocol):
     def joined(
         self, replies: list[Json], left_out: Collection[str], model: str, body: Json
     ) -> Json:
-        items = (item for reply in replies for item in reply["output"])
-        return replies[-1] | {
-            "output": [item for item in items if item.get("call_id") not in left_out]
-        }
+        carried, kept = CarriedReasoning(), []
+        for item in (item for reply in replies for item in reply["output"]):
+            if (call_id := item.get("call_id")) in left_out:
+                carried.take(call_id)
+            else:
+                kept.append(item | {"call_id": carried.onto(call_id)} if call_id else item)
+        return replies[-1] | {"output": kept}
 
     def without_text(self, reply: Json) -> Json:
         return reply | {
