@@ -31,7 +31,7 @@ from toolmask.core.json_data import Json
 from toolmask.models.profiles import ModelProfiles
 
 SETS = ("livemcp", "traject", "bfcl-multi-turn", "tau-airline")
-_SAMPLE, _SECONDS_PER_CALL, _OUTPUT_PRICE = 20, 10, 5
+_SECONDS_PER_CALL, _OUTPUT_PRICE = 10, 5
 _FILLER = "The quarterly figures were reviewed. "
 _HAIKU, _SONNET = "us.anthropic.claude-haiku-5-5", "us.anthropic.claude-sonnet-5-5"
 
@@ -69,7 +69,7 @@ def one_shots(logs: Logs, tokens: int = 0) -> Logs:
 class Case:
     client: str = "messages"
     model: str = _HAIKU
-    is_whole_split: bool = False
+    sample: int | None = 20
     traffic: Callable[[Logs], Logs] = list
     system_tokens: int = 10_000
     thought_tokens: int = 25
@@ -88,10 +88,8 @@ _OLDER, _GPT = (
     Case("responses", "gpt-5.4"),
 )
 CASES = {
-    **{f"A {name} client": Case(name, is_whole_split=True) for name in CLIENTS},
-    "Loading nothing ahead": Case(
-        is_whole_split=True, loads_ahead=False, options=("--loading", "append")
-    ),
+    **{f"A {name} client": Case(name, sample=None) for name in CLIENTS},
+    "Loading nothing ahead": Case(sample=None, loads_ahead=False, options=("--loading", "append")),
     "Thoughts of 200 tokens": Case(thought_tokens=200),
     "Reads at 0.05": Case(model=_SONNET),
     "Reads at 0.025": Case(model="us.anthropic.claude-fable-5-1"),
@@ -105,19 +103,23 @@ CASES = {
         traffic=lambda logs: one_shots(logs, 10_000), system_tokens=0, caches_history=False
     ),
     "A new process for every conversation": Case(restarts=True),
-    "Four replicas with no shared store": Case(replicas=4),
+    "Four replicas with no shared store": Case(replicas=4, sample=60),
     "tool_addition refused": Case(refuses="tool_addition"),
     "tool_addition ignored": Case(ignores="additions"),
     "Deferral refused": Case(refuses="defer_loading"),
-    "Deferral ignored": Case(ignores="deferral"),
+    "Deferral ignored": Case(ignores="deferral", sample=60),
     "tool_reference": _OLDER,
     "tool_reference refused": replace(_OLDER, refuses="tool_reference"),
     "tool_reference ignored": replace(_OLDER, ignores="additions"),
     "additional_tools": _GPT,
     "additional_tools refused": replace(_GPT, refuses="additional_tools"),
     "additional_tools ignored": replace(_GPT, ignores="additions"),
-    "Replacing, with a cold cache": replace(_OLDER, pause=3600, options=("--loading", "replace")),
-    "Replacing, with four replicas": replace(_OLDER, replicas=4, options=("--loading", "replace")),
+    "Replacing, with a cold cache": replace(
+        _OLDER, system_tokens=0, pause=3600, options=("--loading", "replace")
+    ),
+    "Replacing, with four replicas": replace(
+        _OLDER, system_tokens=0, replicas=4, options=("--loading", "replace")
+    ),
 }
 
 
@@ -194,9 +196,7 @@ def measure(folder: Path, split: str, name: str) -> str:
     """A request from `train` warms the cache, and is not counted."""
     case, tools = CASES[name], tools_of(folder)
     names = {tool["function"]["name"] for tool in tools}
-    logged = conversations(folder, split)[
-        : None if case.is_whole_split and split == "test" else _SAMPLE
-    ]
+    logged = conversations(folder, split)[: case.sample]
     logs = case.traffic([steps for messages in logged if (steps := [*steps_of(messages, names)])])
     warm_up = [*steps_of(conversations(folder, "train")[-1], names)][:1]
     own = "".join(message["content"] for message in logged[0] if message["role"] == "system")

@@ -12,8 +12,8 @@ from toolmask.core.json_data import Json
 from toolmask.telemetry.metrics import BROKEN_DOWN, Metric
 
 _DAYS, _SECONDS = 30, 30 * 86_400
-# A request: the time that it holds the function, the size of its step, and its lines of log.
-_REQUEST_SECONDS, _STEP_KB, _LOG_KB = 5, 4, 3
+# A request: the time that it holds the function, its step's two items, and its lines of log.
+_REQUEST_SECONDS, _STEP_KB, _LOG_KB = 5, 12, 3
 _MODELS_AND_KEYS = 3
 
 # List prices in us-east-1, in dollars.
@@ -44,7 +44,7 @@ def monthly_cost(template: Json, requests_per_day: float) -> dict[str, float]:
         * (_REQUEST_SECONDS * gigabytes * _LAMBDA_GB_SECOND + _INVOCATION),
         "Lambda, kept warm": warm * gigabytes * _SECONDS * _WARM_GB_SECOND,
         "API Gateway, DynamoDB, S3": requests
-        * (_API_REQUEST + _STEP_KB * _WRITE_KB + 2 * _READ_4_KB + _S3_GET),
+        * (_API_REQUEST + _STEP_KB * _WRITE_KB + 3 * _READ_4_KB + _S3_GET),
         "Logs and traces": requests * _LOG_KB * _LOG_GB / 2**20 + traced * _TRACE,
         "Metrics, alarms, dashboard": metrics * _METRIC
         + watched * _ALARM_METRIC

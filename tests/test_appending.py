@@ -555,3 +555,47 @@ def test_the_invariant_holds_over_random_conversations(scene, serve, waits):
 
     holds()
     assert scene.transcripts.checked > 10
+
+
+def test_replicas_that_share_no_store_soon_stop_appending(claude, records, tmp_path):
+    gateways = [claude.gateway("--state", str(tmp_path / name)) for name in "ab"]
+    for number in range(8):
+        claude.model.script, agent = ["search_orders"], claude.agent(gateway=gateways[number % 2])
+        agent.ask(f"{REFUND} {number}")
+        move(agent, gateways[1 - number % 2])
+        agent.step()
+    logged = records()
+    assert [any(r.get("thinking_dropped") for r in part) for part in (logged[:2], logged[8:])] == [
+        True,
+        False,
+    ]
+    assert logged[0]["estimated_saving_usd"] < 0  # Knowing nothing, it takes the baseline for warm.
+
+
+def test_one_shot_requests_soon_stop_paying_to_cache_what_nobody_reads(claude):
+    gateway, (*tools, last) = claude.gateway(), map(messages_tool, TOOLS)
+    body = {
+        "model": MODEL,
+        "max_tokens": 99,
+        "tools": [*tools, last | {"cache_control": {"type": "ephemeral"}}],
+    }
+    for number in range(12):
+        reply = gateway.post(
+            "/v1/messages", body | {"messages": [user(f"{number} {SYSTEM * 4}")]}
+        ).json()
+    assert (
+        reply["usage"]["cache_creation_input_tokens"],
+        reply["usage"]["input_tokens"] > 8000,
+    ) == (0, True)
+
+
+def test_a_long_loop_with_misses_never_rewrites_its_history(claude, records):
+    claude.model.script, agent = NAMES[::4], claude.agent(ConverseAgent)
+    agent.ask()
+    while agent.step().calls:
+        agent.messages[-1]["content"][0]["toolResult"]["content"] = [{"text": SYSTEM}]
+    logged = records()
+    assert (len(logged), claude.is_intact()) == (len(NAMES[::4]) + 1, True)
+    assert (
+        sum(record["cache_write_tokens"] for record in logged) < 1.01 * logged[-1]["input_tokens"]
+    )

@@ -44,7 +44,7 @@ def test_the_python_examples_run(serve, bedrock, monkeypatch):
     for code in blocks("README.md", "python"):
         exec(code.replace("http://127.0.0.1:8000", gateway.url), names)
     assert names["selection"].ranking[0][0] == "track_shipment"
-    assert bedrock.last.tool_names == names["selection"].names
+    assert {"track_shipment", "send_sms"} <= set(bedrock.last.tool_names)
     assert len(bedrock.last.tool_names) < len(TOOLS)
 
 

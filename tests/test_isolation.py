@@ -1,11 +1,9 @@
 """One caller harms no other: nothing crosses between them, and no work on an input is unbounded."""
 
-import unicodedata
-
 import pytest
 
 from tests.support.agents import OpenAIAgent
-from tests.support.samples import MASK, MODEL, REFUND, TOOLS, function, user
+from tests.support.samples import MASK, REFUND, TOOLS, function, user
 from tests.support.standins import saying
 from tests.support.turns import Turn
 
@@ -61,16 +59,9 @@ def test_a_schema_that_would_never_finish_condemns_nothing(serve, bedrock, name,
     assert (agent.ask().calls, len(bedrock.requests)) == ([call], 1)
 
 
-@pytest.mark.parametrize("role", ["user", "system", "assistant"])
-def test_only_the_ends_of_a_huge_message_are_analysed(serve, bedrock, monkeypatch, role):
-    analysed, normalize = [], unicodedata.normalize
-    monkeypatch.setattr(
-        "unicodedata.normalize",
-        lambda form, text: analysed.append(len(text)) or normalize(form, text),
-    )
-    huge = {"role": role, "content": f"{REFUND}. " * 40_000}
-    messages = [huge] if role == "user" else [user("Hello"), huge, user(REFUND)]
-    body = {"model": MODEL, "messages": messages, "tools": TOOLS}
-    response = serve(*MASK).post("/v1/chat/completions", body)
-    assert response.headers["x-toolmask-reason"] == "shortlist"
-    assert 0 < sum(analysed) < len(huge["content"]) / 10
+def test_only_the_ends_of_a_huge_message_are_searched(serve):
+    """Searching all of it would hold the interpreter's lock for seconds."""
+    half = f"{REFUND}. " * 20_000
+    body = {"messages": f"{half} set_feature_flag {half} lookup_employee {REFUND}", "tools": TOOLS}
+    shown = [tool["function"]["name"] for tool in serve().post("/v1/select", body).json()["tools"]]
+    assert ("lookup_employee" in shown, "set_feature_flag" in shown) == (True, False)

@@ -23,9 +23,10 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
         if situation.previous
         else not account.is_cooled(situation)
     )
+    shared = situation.shared_size(first) + situation.prompt.system
+    was_read = bool(reported) and reported[0][1].cache_read_tokens > shared / 4
     if reported:
-        shared = situation.shared_size(first) + situation.prompt.system
-        account.note_cache(first, situation, reported[0][1].cache_read_tokens > shared / 4)
+        account.note_cache(first, situation, was_read)
     prices = [account.charge(attempt.state.mask, situation) for attempt in attempts]
     baseline = account.charge_baseline(situation)
     if reported:
@@ -40,7 +41,7 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
             last.input_tokens / (situation.size(final.state.mask) + situation.prompt.tokens or 1)
             or 1
         )
-        if first.layout and situation.layout:
+        if first.layout and (situation.layout or was_read):
             searching = (used.output_tokens - last.output_tokens) * profile.output_factor
             account.spent += (_billed(used, profile) + searching) / scale - sum(prices)
         if (

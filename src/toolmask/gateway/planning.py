@@ -36,7 +36,7 @@ from toolmask.policy.situation import FINDER, Mask, Situation
 from toolmask.protocols.bridge import ModelCall
 from toolmask.upstreams.upstream import Upstream
 
-_ACCOUNTS = 256
+_ACCOUNTS = 1024
 _QUIRKS, _QUIRK_SECONDS = 4096, 3600
 _HOUR_SECONDS, _HOUR_WRITE = 3600, 2.0
 
@@ -64,7 +64,7 @@ class Planner:
     routing: Routing | None
     clock: Callable[[], float]
     suspensions: Suspensions
-    _accounts: LRUCache[tuple[str, str], Account] = field(
+    _accounts: LRUCache[tuple[str, str, str], Account] = field(
         default_factory=lambda: LRUCache(_ACCOUNTS)
     )
     _quirks: TTLCache[tuple[str, str], frozenset[Fault]] = field(
@@ -87,7 +87,9 @@ class Planner:
             self.models.report_unknown(situation.model)
         if policy.needs_window:
             situation = await self._within_window(request, policy, situation)
-        account = self._accounts.setdefault((situation.model, situation.tools.digest), Account())
+        account = self._accounts.setdefault(
+            (request.caller_key, situation.model, situation.tools.digest), Account()
+        )
         mask = policy.first(situation, account)
         mask = Mask((), request.left_alone) if request.left_alone else mask
         record.offered = request.offered

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
-from toolmask.policy.situation import SEARCH_TOKENS, Mask, Situation
+from toolmask.policy.situation import ADDITION_TOKENS, SEARCH_TOKENS, Mask, Situation
 
 _PREFIXES = 1024
 _TOLERANCE = 1.02
@@ -39,7 +39,7 @@ def _keys(mask: Mask, situation: Situation) -> tuple[int, int]:
 
 
 class Account:
-    """For one model and one set of tools. Costs are in plain input tokens."""
+    """For one caller, model and set of tools. Costs are in plain input tokens."""
 
     def __init__(self, is_alone: bool = False) -> None:
         """`is_alone` if it is known that no other process keeps the cache warm."""
@@ -50,10 +50,18 @@ class Account:
         self._cold_findings = _COLD_FINDINGS if is_alone else 0
         # Counts that fade, starting as if from two usual conversations.
         self._openings, self._continued, self._requests = 2.0, 2.0, 2.0 * _USUAL_CALLS
+        self._lost = 0.0
+        self.is_appending = False
+        """Whether the last conversation that had the choice was appended to."""
 
     @property
     def calls_per_conversation(self) -> float:
         return self._requests / self._openings
+
+    @property
+    def loses_sessions(self) -> bool:
+        """As replicas do that share no store. What is appended could then not be put back."""
+        return self._lost > self._continued / 3
 
     def baseline_depth(self, situation: Situation) -> CacheDepth:
         """Other processes may keep it warm, so it counts as cold only once the service says so."""
@@ -79,7 +87,8 @@ class Account:
         """Of calling the model now with this list."""
         previous, tools = situation.previous, situation.tools
         if layout := mask.layout:
-            new = tools.size(tools.known(layout.rounds[-1].loaded)) if layout.rounds else 0
+            loaded = tools.known(layout.rounds[-1].loaded) if layout.rounds else ()
+            new = tools.size(loaded) + ADDITION_TOKENS * len(loaded)
             if len(layout.rounds) > 1:
                 total = situation.size(mask) + situation.prompt.tokens
                 is_cached = self.cache_depth(situation) is CacheDepth.MESSAGES
@@ -142,6 +151,8 @@ class Account:
         """For each model call."""
         price = self.price(mask, situation)
         self.spent += price
+        if not situation.answers and (mask.layout or mask.reason is Reason.ALL_CHEAPER):
+            self.is_appending = mask.layout is not None
         self._ours.note(mask, situation)
         return price
 
@@ -154,6 +165,7 @@ class Account:
         fading = _FADING if is_opening else 1
         self._openings = self._openings * fading + is_opening
         self._continued = self._continued * fading + (situation.answers == 1)
+        self._lost = self._lost * fading + (situation.is_lost and situation.answers == 1)
         self._requests = self._requests * fading + 1
         return price
 

@@ -13,13 +13,21 @@ from toolmask.core.selection import Reason
 from toolmask.core.tool import Names, ToolSet
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
-from toolmask.policy.situation import FINDER, SEARCH_TOKENS, Mask, Situation, finder_name
+from toolmask.policy.situation import (
+    ADDITION_TOKENS,
+    FINDER,
+    SEARCH_TOKENS,
+    Mask,
+    Situation,
+    finder_name,
+)
 
 FOUND_TOOLS = 5
 _MOST_AHEAD = 12
 _INDEX_CHARS, _MOST_SERVERS = 24_000, 200
 # Chosen on the train splits (docs/benchmarks.md).
-_LOADS_PER_CALL, _MISSES_PER_CALL = 2.0, 0.25
+_FIRST_LOADS, _LATER_LOADS, _MISSES_PER_CALL = 4, 1.5, 0.25
+_TO_START, _TO_STOP = 1.15, 0.8
 _FEWEST_CALLS_AHEAD = 3
 _LOOP_TOOL = re.compile(
     r"(final|submit)_?(answer|result|output|response)\w*|(task|attempt)_?complet\w+|finish|done|stop|terminate"
@@ -62,17 +70,25 @@ def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
 
 def pays(layout: Layout, situation: Situation, account: Account) -> bool:
     """For each model call, against all tools. The wait is left out: this is about the bill."""
-    tools, profile, calls = situation.tools, situation.profile, account.calls_per_conversation
-    spared = tools.tokens - situation.size(masked(layout, tools))
-    is_cold = account.baseline_depth(situation) is CacheDepth.NONE
-    saved = spared * (
-        profile.cache_read + is_cold * (profile.cache_write - profile.cache_read) / calls
+    tools, calls, mask = (
+        situation.tools,
+        account.calls_per_conversation,
+        masked(layout, situation.tools),
     )
-    loading = (
-        _LOADS_PER_CALL * tools.tokens / len(tools.names) * _carrying_price(situation, calls / 2)
-    )
-    missing = _MISSES_PER_CALL * _miss_price(masked(layout, tools), situation, account)
-    return saved > loading + missing and not account.is_overspent(situation)
+    loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
+    size = tools.tokens / len(tools.names) + ADDITION_TOKENS
+    cost = loads * size * _carrying_price(situation, (calls - 1) / 2)
+    cost += _MISSES_PER_CALL * _miss_price(mask, situation, account)
+    # A change of mind costs a prefix of its own, so it needs a clear reason.
+    margin = _TO_STOP if account.is_appending else _TO_START
+    return _saving(mask, situation, account) > margin * cost and not account.is_overspent(situation)
+
+
+def _saving(mask: Mask, situation: Situation, account: Account) -> float:
+    """For each model call, by the tools that are not loaded."""
+    profile, is_cold = situation.profile, account.baseline_depth(situation) is CacheDepth.NONE
+    writing = is_cold * (profile.cache_write - profile.cache_read) / account.calls_per_conversation
+    return (situation.tools.tokens - situation.size(mask)) * (profile.cache_read + writing)
 
 
 def masked(layout: Layout, tools: ToolSet) -> Mask:
@@ -111,18 +127,29 @@ def after_search(layout: Layout, tools: ToolSet, found: Sequence[str]) -> Mask:
 
 
 def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) -> list[str]:
-    """Those whose chance, times the price of a miss, is over the price of carrying them."""
+    """Those whose chance, times the price of a miss, is over the price of carrying them.
+
+    The wait counts in that price only as far as hiding the other tools pays for it.
+    """
     selection, tools = situation.selection, situation.tools.by_name
     if (
         selection.ranking[0][1] <= selection.ranking[-1][1]
         or selection.reason is Reason.UNREADABLE_TEXT
     ):
         return []
-    miss = _miss_price(mask, situation, account) + rules.wait_tokens
+    miss, shown = _miss_price(mask, situation, account), set(mask.names)
     carrying = _carrying_price(situation, _calls_ahead(situation))
-    return [
-        name for name, chance in selection.ranking if chance * miss > carrying * tools[name].tokens
-    ]
+    spare = _saving(mask, situation, account) * min(
+        account.calls_per_conversation / _FEWEST_CALLS_AHEAD, 1
+    )
+    likely = []
+    for name, chance in selection.ranking:
+        price = carrying * tools[name].tokens
+        if name in shown or chance * (miss + rules.wait_tokens) <= price:
+            continue
+        spare -= max(price - chance * miss, 0)
+        likely += [name] if spare >= 0 or chance * miss > price else []
+    return likely
 
 
 def _unlisted(layout: Layout, situation: Situation) -> list[str]:

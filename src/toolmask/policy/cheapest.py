@@ -32,7 +32,7 @@ class Cheapest(MaskPolicy):
             or self._is_control(situation)
         ):
             return None
-        if situation.selection.reason in _BROKEN:
+        if situation.selection.reason in _BROKEN or account.loses_sessions:
             return None
         if not self._may_append or not (layout := appending.opening(self.rules, situation)):
             return None

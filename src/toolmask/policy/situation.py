@@ -14,6 +14,8 @@ from toolmask.core.tool import Names, ToolSet
 FINDER = "find_tools"
 SEARCH_TOKENS = 120
 """What the model writes to ask for a tool, its thinking included."""
+ADDITION_TOKENS = 25
+"""What loading a tool adds, beside its definition."""
 FINDER_TOKENS = 90
 """What `find_tools` adds to a masked list."""
 FOUND_TOOLS = 10
@@ -83,7 +85,10 @@ class Situation:
             searches = sum(len(each.rounds) - 1 for each in layout.past) + max(
                 len(layout.rounds) - 1, 0
             )
-            return self.tools.size(mask.names) + _finder_size(layout) + searches * SEARCH_TOKENS
+            added = (
+                searches * SEARCH_TOKENS + (len(mask.names) - len(layout.front)) * ADDITION_TOKENS
+            )
+            return self.tools.size(mask.names) + _finder_size(layout) + added
         return self.list_size(mask.names)
 
     def list_size(self, names: Names) -> int:
