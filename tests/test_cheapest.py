@@ -168,7 +168,7 @@ def test_a_compacted_history_is_still_masked(gateway, bedrock, clock):
 
 def test_two_keys_share_no_session(gateway, bedrock):
     bedrock.script = ["search_orders"]
-    ours, theirs = OpenAIAgent(gateway, key="a"), OpenAIAgent(gateway, key="b")
+    ours, theirs = OpenAIAgent(gateway), OpenAIAgent(gateway, key="b")
     ours.ask()
     theirs.messages = list(ours.messages)
     ours.step()

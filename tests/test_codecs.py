@@ -173,6 +173,8 @@ def history_after(protocol, reply):
 @given(said(st.one_of(*OWN_REASONING.values()), fewest_calls=1))
 def test_any_services_reasoning_comes_back_from_any_client(protocol, parts):
     reply = protocol.writer("m", {}).reply(Reply(parts, "calls"))
+    if protocol is CHAT:  # It has no place for OpenAI's reasoning, at OpenAI either.
+        parts = tuple(part for part in parts if getattr(part, "origin", "") != "responses")
     assert protocol.decode_request(history_after(protocol, reply)).turns == (
         Turn("assistant", parts),
     )

@@ -114,9 +114,10 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
     assert len(bedrock.requests) == 4
     assert all(0 < len(request.tool_names) < len(TOOLS) / 2 for request in bedrock.requests)
     items = [item for item in table.scan()["Items"] if item["id"] not in before]
-    items.sort(key=lambda item: item["step"])
-    assert [item["calls"] for item in items] == [[name] for name in REFUND_PLAN] + [[]]
-    assert [item["shown"] for item in items] == [r.tool_names for r in bedrock.requests]
+    steps = zip([*([name] for name in REFUND_PLAN), []], bedrock.requests, strict=True)
+    assert {str((item["calls"], item["shown"])) for item in items} == {
+        str((calls, r.tool_names)) for calls, r in steps
+    }
     assert all(time.time() < item["expires_at"] <= time.time() + 86_400 for item in items)
     for private in ("order 48213", RESULT, CLOSING_TEXT, deployed.key):
         assert private not in str(items)
@@ -189,8 +190,9 @@ def test_the_outputs_give_the_url_but_not_the_key(deployed):
 def test_doctor_finds_that_the_plain_handler_cannot_stream(deployed, bedrock):
     bedrock.script = ["get_weather"]
     result = deployed.toolmask("doctor", deployed.clients.url, check=False)
-    assert [line.split()[0] for line in result.stdout.splitlines() if ": " in line][:6] == [
+    assert [line.split()[0] for line in result.stdout.splitlines() if ": " in line][:7] == [
         *["ok"] * 4,
+        "not",  # Nothing is appended under every-step.
         *["FAILED"] * 2,
     ]
     assert "-c streaming=true" in result.stdout

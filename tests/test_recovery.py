@@ -10,7 +10,7 @@ from tests.support.samples import MASK, NAMES, TOOLS, UNRELATED, function
 from tests.support.standins import throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask.gateway import finder
-from toolmask.policy.situation import FINDER_TOKENS
+from toolmask.policy.situation import FINDER, FINDER_TOKENS
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import MESSAGES
@@ -162,5 +162,5 @@ def test_several_choices_get_every_tool(serve, openai_server):
 
 @pytest.mark.parametrize("wire", [CHAT, CONVERSE, MESSAGES, RESPONSES])
 def test_the_policy_knows_the_size_of_find_tools(wire):
-    (tool,) = read_tools([wire.definition(finder.FINDER, finder.DESCRIPTION, finder.SCHEMA)])
+    (tool,) = read_tools([wire.definition(FINDER, finder.DESCRIPTION, finder.SCHEMA)])
     assert tool.tokens == pytest.approx(FINDER_TOKENS, abs=10)

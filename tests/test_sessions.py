@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.agents import OpenAIAgent
+from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.emulator import create_table
 from tests.support.gateway import bearer
 from tests.support.samples import (
@@ -17,7 +17,7 @@ from tests.support.samples import (
     function,
     user,
 )
-from tests.support.turns import CLOSING_TEXT
+from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import SetupError
 from toolmask.core.store import RECENT_STEPS, Step
 from toolmask.stores.dynamodb import DynamoDbStore
@@ -103,6 +103,18 @@ def test_a_conversation_that_release_0_3_began_goes_on_with_its_list(serve, tabl
         "signed thinking",
         ["a"],
     )
+
+
+def test_replicas_share_what_was_appended_through_the_table(serve, table, bedrock):
+    bedrock.thinks, bedrock.script = (
+        True,
+        [Turn(["set_feature_flag"], need="private: set a feature flag")],
+    )
+    (first := ConverseAgent(serve("--table", table.name))).ask()
+    second = ConverseAgent(serve("--table", table.name))
+    second.messages = first.messages
+    assert (second.step().text, second.reason, bedrock.refusals) == (CLOSING_TEXT, "appended", [])
+    assert "private" not in str(table.scan()["Items"])
 
 
 def test_a_state_folder_that_cannot_be_used_is_named(serve, tmp_path, monkeypatch, caplog):
