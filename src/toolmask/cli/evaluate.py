@@ -40,7 +40,9 @@ DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 )
 @option("--seed", type=int, default=0, help="Chooses the sample.")
 @ask_options
-@setting_options("control", "pin", "max_tools", "max_context_tokens", "profiles")
+@setting_options(
+    "loading", "wait_tokens", "control", "pin", "max_tools", "max_context_tokens", "profiles"
+)
 @setting_options(*SELECTOR_SETTINGS)
 def evaluate_command(
     sources: tuple[str, ...],

@@ -103,6 +103,7 @@ def first(
         layout.carrier is Carrier.TOOL_REFERENCE and situation.must_open_with_thinking
     ):
         return masked(replace(layout, rounds=(Round(),)), tools)
+    shown = set(mask.names)
     if loads_all or _is_all_cheaper(mask, situation, account):
         wanted: Iterable[str] = tools.names
     else:
@@ -110,9 +111,9 @@ def first(
         wanted = [
             *situation.required,
             *situation.wanted,
-            *[n for n in ahead if n not in mask.names][:_MOST_AHEAD],
+            *[n for n in ahead if n not in shown][:_MOST_AHEAD],
         ]
-    new = tools.in_order(set(wanted).difference(mask.names))
+    new = tools.in_order(set(wanted).difference(shown))
     return masked(replace(layout, rounds=(Round(new),)), tools)
 
 
