@@ -140,9 +140,9 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
         return []
     miss, shown = _miss_price(mask, situation, account), set(mask.names)
     carrying = _carrying_price(situation, _calls_ahead(situation))
-    spare = _saving(mask, situation, account) * min(
-        account.calls_per_conversation / _FEWEST_CALLS_AHEAD, 1
-    )
+    # Later calls pay for what the first one loads, if there are any.
+    share = min((account.calls_per_conversation - 1) / (_FEWEST_CALLS_AHEAD - 1), 1)
+    spare = _saving(mask, situation, account) * share * (account.spent <= account.baseline_spent)
     likely = []
     for name, chance in selection.ranking:
         price = carrying * tools[name].tokens
