@@ -21,6 +21,7 @@ def test_a_tool_loop_with_thinking(tmp_path, form, loader):
     run(*isolated, sys.executable, "-m", "tests.support.claude_code", form, loader, tmp_path)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["output"].strip(), report["refusals"]) == (CLOSING_TEXT, [])
+    assert report["dropped"] == 0
     history = json.dumps(report["last"]["messages"])
     assert all(f"{name.rpartition('__')[2]} ran" in history for name, _ in CALLS)
     assert history.count('"signature"') >= len(CALLS)

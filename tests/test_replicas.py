@@ -114,14 +114,14 @@ def test_two_replicas_share_a_session_and_outlive_a_stop_and_their_cache(
 ):
     first, second = start(form), start(form)
 
-    # The list is widened by a miss, which the other replica can know only from the table.
+    # A miss loads a tool, which the other replica can know only from the table.
     agent, bedrock.script = OpenAIAgent(first.clients), [UNRELATED, REFUND_PLAN[0]]
     assert agent.ask().names == [UNRELATED]
-    widened, written = bedrock.last.body["toolConfig"], cache.client.keys()
+    loaded, written = set(bedrock.last.tool_names), cache.client.keys()
     assert len(bedrock.requests[0].tool_names) < len(bedrock.last.tool_names) < len(agent.tools)
     agent.client = second.clients.openai()
     assert agent.step().names == REFUND_PLAN[:1]
-    assert bedrock.last.body["toolConfig"] == widened
+    assert (loaded <= set(bedrock.last.tool_names), agent.reason) == (True, "appended")
     assert cache.client.info()["keyspace_hits"] >= 2 * len(agent.tools)
     held = repr([(key, cache.client.get(key)) for key in written])
     assert not any(word in held for word in ("48213", "refund", UNRELATED))

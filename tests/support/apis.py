@@ -152,7 +152,8 @@ class Invoke(Messages):
         return self.body.get("anthropic_beta", [])
 
     def check(self):
-        require(set(self.betas) <= set(self.service.betas), "invalid beta flag")
+        known = self.service.betas or self.betas  # Claude Code knows more of Bedrock's than we do.
+        require(set(self.betas) <= set(known), "invalid beta flag")
         super().check()
 
     refusal = Converse.refusal

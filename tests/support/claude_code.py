@@ -92,11 +92,11 @@ def main(form, loader, folder):
     bring_up_loopback()
     (home := folder / "home").mkdir()
     with AnthropicStandIn() if form == "anthropic" else BedrockStandIn() as model:
-        model.thinks, model.respond = True, respond
+        model.thinks, model.respond, model.betas = True, respond, None
         os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = model.url
         upstream = f"anthropic:{model.url}" if form == "anthropic" else "bedrock"
         options = "--upstream", upstream, "--keys", KEY, "--control", "0", "--select-seconds", "120"
-        with running(*options) as gateway:
+        with running(*options, "--loading", "append") as gateway:
             result = claude(form, loader, gateway.url, home)
     report = {
         "output": result.stdout + result.stderr,

@@ -76,7 +76,8 @@ def pays(layout: Layout, situation: Situation, account: Account) -> bool:
         masked(layout, situation.tools),
     )
     loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
-    size = tools.tokens / len(tools.names) + ADDITION_TOKENS
+    hidden = tools.tokens - tools.size(mask.names)
+    size = hidden / (len(tools.names) - len(mask.names)) + ADDITION_TOKENS
     cost = loads * size * _carrying_price(situation, (calls - 1) / 2)
     cost += _MISSES_PER_CALL * _miss_price(mask, situation, account)
     # A change of mind costs a prefix of its own, so it needs a clear reason.
