@@ -3,6 +3,7 @@
 from typing import Any
 
 from toolmask.core.json_data import Json
+from toolmask.core.shapes import expect, objects
 from toolmask.protocols.caching import point_on
 
 THINKING = ("thinking", "redacted_thinking")
@@ -32,7 +33,9 @@ def with_block_point(body: Json) -> Json:
     """In place of the request's own `cache_control`, which Bedrock refuses."""
     if not (point_on(body) and isinstance(body.get("messages"), list) and body["messages"]):
         return body
-    *earlier, last = body["messages"]
+    *earlier, last = (message for message, _ in objects(body["messages"], "messages"))
+    for block in expect(blocks_of(last), list, "the last message's content"):
+        expect(block, dict, "each block of the last message")
     content = marked(last.get("content"), body["cache_control"]) or last.get("content")
     return without(body, "cache_control") | {"messages": [*earlier, last | {"content": content}]}
 
