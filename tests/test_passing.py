@@ -108,6 +108,7 @@ def test_what_we_cannot_read_is_forwarded_untouched(serve, openai_server, odd):
         ("/v1/responses", {"input": [{"role": "assistant", "content": True}]}),
         ("/v1/responses", {"input": [{"role": "user", "content": []}], "tools": [{"name": "a"}]}),
         ("/v1/messages", {"messages": [user([None])], "cache_control": {"type": "ephemeral"}}),
+        ("/v1/messages", {"messages": [user("Hi")], "cachePoint": {"type": "default"}}),
         ("/v1/messages", {"messages": [{"role": "user"}], "tools": [{"name": "a"}]}),
     ],
 )

@@ -4,7 +4,6 @@ from typing import Any
 
 from toolmask.core.json_data import Json
 from toolmask.core.shapes import expect, objects
-from toolmask.protocols.caching import point_on
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -31,12 +30,13 @@ def marked(content: Any, point: Json | None = None) -> list[Json] | None:
 
 def with_block_point(body: Json) -> Json:
     """In place of the request's own `cache_control`, which Bedrock refuses."""
-    if not (point_on(body) and isinstance(body.get("messages"), list) and body["messages"]):
+    point, messages = body.get("cache_control"), body.get("messages")
+    if not (point and isinstance(point, dict) and messages and isinstance(messages, list)):
         return body
     *earlier, last = (message for message, _ in objects(body["messages"], "messages"))
     for block in expect(blocks_of(last), list, "the last message's content"):
         expect(block, dict, "each block of the last message")
-    content = marked(last.get("content"), body["cache_control"]) or last.get("content")
+    content = marked(last.get("content"), point) or last.get("content")
     return without(body, "cache_control") | {"messages": [*earlier, last | {"content": content}]}
 
 
