@@ -3,7 +3,8 @@
 import io
 import json
 import os
-from collections import deque
+import random
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -12,7 +13,7 @@ from functools import cache, partial
 from itertools import chain, cycle, islice
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from unittest.mock import patch
 
 import click
@@ -23,15 +24,17 @@ from benchmarks.data import data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
 from tests.support.gateway import Clock, running
+from tests.support.logs import invoke
 from tests.support.prompt_cache import PromptCache
 from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn
 from tests.support.turns import Turn
 from toolmask import Selector
 from toolmask.core.json_data import Json
+from toolmask.core.keys import named_key
 from toolmask.models.profiles import ModelProfiles
 
 SETS = ("livemcp", "traject", "bfcl-multi-turn", "tau-airline")
-_SECONDS_PER_CALL, _OUTPUT_PRICE = 10, 5
+_SECONDS_PER_CALL, _OUTPUT_PRICE, _SERVED = 10, 5, 60
 _FILLER = "The quarterly figures were reviewed. "
 _HAIKU, _SONNET = "us.anthropic.claude-haiku-5-5", "us.anthropic.claude-sonnet-5-5"
 
@@ -76,6 +79,10 @@ class Case:
     caches_history: bool = True
     pause: int = 0
     replicas: int = 1
+    shares_store: bool = False
+    served: Literal["", "its own job", "another job", "both, by two agents"] = ""
+    """What the gateway has served before, from the train split."""
+    imagines: bool = False
     restarts: bool = False
     loads_ahead: bool = True
     refuses: str = ""
@@ -87,9 +94,16 @@ _OLDER, _GPT = (
     Case(model="us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
     Case("responses", "gpt-5.4"),
 )
+_LEARNED = Case(sample=None, served="its own job")
 CASES = {
     **{f"A {name} client": Case(name, sample=None) for name in CLIENTS},
     "Loading nothing ahead": Case(sample=None, loads_ahead=False, options=("--loading", "append")),
+    "Not learning": Case(sample=None, options=("--no-learn",)),
+    "After 60 conversations": _LEARNED,
+    "After 60, and imagined plans": replace(_LEARNED, imagines=True),
+    "After 60, on four replicas": replace(_LEARNED, replicas=4, shares_store=True),
+    "After 60, beside another agent": replace(_LEARNED, served="both, by two agents"),
+    "After 60 of another job": replace(_LEARNED, served="another job"),
     "Thoughts of 200 tokens": Case(thought_tokens=200),
     "Reads at 0.05": Case(model=_SONNET),
     "Reads at 0.025": Case(model="us.anthropic.claude-fable-5-1"),
@@ -179,7 +193,8 @@ def _gateways(case: Case, url: str, scratch: Path, clock: Clock, stack: ExitStac
         *case.options,
         *(["--upstream", url] if "gpt" in case.model else []),
     ]
-    states = (str(scratch / str(number)) for number in range(case.replicas))
+    options += ["--artifact", str(scratch / "imagined")] * case.imagines
+    states = (str(scratch / str(0 if case.shares_store else n)) for n in range(case.replicas))
     return cycle(
         [
             stack.enter_context(running(*options, "--state", state, clock=clock)).url
@@ -188,17 +203,55 @@ def _gateways(case: Case, url: str, scratch: Path, clock: Clock, stack: ExitStac
     )
 
 
-def _post(http: httpx2.Client, urls: Iterator[str], path: str, body: Json) -> Json:
-    return dict(http.post(next(urls) + path, json=body).raise_for_status().json())
+def _post(http: httpx2.Client, urls: Iterator[str], agent: str, path: str, body: Json) -> Json:
+    headers = {"x-api-key": named_key(agent, 32 * "k")} if agent else {}
+    return dict(http.post(next(urls) + path, json=body, headers=headers).raise_for_status().json())
+
+
+def _imagine(folder: Path, out: Path) -> None:
+    """The stand-in answers with the set's plans, which a model wrote from the catalog alone."""
+    with OpenAIStandIn() as writer:
+        writer.respond = lambda _: Turn([], (folder / "plans.txt").read_text())
+        options = "--imagine", "writer", "--upstream", writer.url, "--out", out
+        invoke("train", "--tools", folder / "tools.json", *options)
+
+
+def _earlier(case: Case, train: Logs, logs: Logs) -> list[tuple[str, list[Step]]]:
+    """Each with its agent's name. Another job is the conversations least like those to come."""
+
+    def tools(steps: list[Step]) -> set[str]:
+        return {name for step in steps for name, _ in step.calls}
+
+    uses = Counter(name for steps in logs for name in tools(steps))
+    unlike = sorted(
+        train, key=lambda s: sum(map(uses.__getitem__, tools(s))) / len(tools(s) or "-")
+    )
+    own, other = train[:_SERVED], unlike[: min(_SERVED, len(train) // 2)]
+    return {
+        "": [("", train[-1][:1])],
+        "its own job": [("", steps) for steps in own],
+        "another job": [("", steps) for steps in other],
+        "both, by two agents": [
+            *(("one", s) for s in own),
+            *(("two", s) for s in other),
+            ("one", own[0]),
+        ],
+    }[case.served]
 
 
 def measure(folder: Path, split: str, name: str) -> str:
-    """A request from `train` warms the cache, and is not counted."""
+    """What is served before warms the cache too, and is not counted."""
     case, tools = CASES[name], tools_of(folder)
     names = {tool["function"]["name"] for tool in tools}
+    if case.imagines and not (folder / "plans.txt").exists():
+        return ""
+    train = conversations(folder, "train")
+    train = random.Random(0).sample(train, len(train))
     logged = conversations(folder, split)[: case.sample]
+    if split == "train" and case.served:
+        train, logged = train[: 2 * len(train) // 3], train[2 * len(train) // 3 :][:100]
     logs = case.traffic([steps for messages in logged if (steps := [*steps_of(messages, names)])])
-    warm_up = [*steps_of(conversations(folder, "train")[-1], names)][:1]
+    earlier = _earlier(case, [s for messages in train if (s := [*steps_of(messages, names)])], logs)
     own = "".join(message["content"] for message in logged[0] if message["role"] == "system")
     system = own + filler(case.system_tokens - len(own) // 4) if case.system_tokens else ""
     is_gpt, clock, direct_clock, log = "gpt" in case.model, Clock(), Clock(), io.StringIO()
@@ -227,15 +280,18 @@ def measure(folder: Path, split: str, name: str) -> str:
         for context in (
             redirect_stdout(log),
             redirect_stderr(io.StringIO()),
-            patch("toolmask.loading.Selector", lambda **_: _selector()),
         ):
             stack.enter_context(context)
+        if case.imagines:
+            _imagine(folder, scratch / "imagined")
+        else:
+            stack.enter_context(patch("toolmask.loading.Selector", lambda **_: _selector()))
         if not case.loads_ahead:
             stack.enter_context(patch("toolmask.policy.appending._likely", lambda *_: []))
         servers = stack.enter_context(ExitStack())
         urls = _gateways(case, ours.service.url, scratch, clock, servers)
-        for number, steps in enumerate([warm_up, *logs]):
-            if number == 1:
+        for number, (agent, steps) in enumerate([*earlier, *((earlier[-1][0], s) for s in logs)]):
+            if number == len(earlier):
                 before = ours.bill, direct.bill, ours.calls, len(log.getvalue())
             if case.restarts:
                 servers.close()
@@ -247,7 +303,7 @@ def measure(folder: Path, split: str, name: str) -> str:
                 CLIENTS[case.client](*terms),
                 ours,
                 clock,
-                partial(_post, http, urls),
+                partial(_post, http, urls, agent),
             )
             act(
                 steps,

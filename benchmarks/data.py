@@ -10,6 +10,7 @@ import click
 from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
 from toolmask.logs.reader import read_logs
+from toolmask.protocols.tools import joined, servers
 
 ROOT = Path(__file__).parent.parent
 SETS = ("ultratool", "sgd", "bfcl-multi-turn", "tau-airline")
@@ -30,6 +31,16 @@ def load(folder: Path, split: str) -> DataSet:
 
 def load_example(name: str = "conversations") -> DataSet:
     return _data_set(ROOT / f"examples/{name}.jsonl")
+
+
+def load_plans(folder: Path) -> DataSet:
+    """Model-labelled, from the catalog alone. They are only ever trained on."""
+    files = sorted(folder.glob("*.json"))
+    tools = joined([s for file in files for s in servers(json.loads(file.read_bytes()), file.stem)])
+    lines = (line.rpartition("=>") for line in (folder / "plans.txt").read_text().splitlines())
+    return DataSet(
+        tools, [Logged.imagined(text.strip(), calls.split()) for text, _, calls in lines]
+    )
 
 
 def _data_set(log: Path) -> DataSet:

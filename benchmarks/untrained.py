@@ -6,11 +6,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.data import DataSet, data_argument, load, load_example
-from benchmarks.default_weights import IMPORTANCE, training_examples
+from benchmarks.data import DataSet, data_argument, load, load_example, load_plans
+from benchmarks.default_weights import IMPORTANCE, fitted_without, training_examples
 from benchmarks.scoring import choosing_with, print_table, score
 from toolmask import Selector
-from toolmask.training.shared_weights import fit_shared_weights
 
 COLUMNS = ("Tools", "Steps", "Recall", "Tool tokens", "Top-1", "Top-5", "Shown whole")
 
@@ -26,9 +25,9 @@ def figures(selector: Selector, data: DataSet) -> list[object]:
 def rows(data: Path, split: str) -> Iterator[list[object]]:
     examples, shipped = training_examples(data), Selector()
     for name in IMPORTANCE:
-        data_set = load(data / name, split)
+        data_set = load_plans((data / name).parent) if "/" in name else load(data / name, split)
         yield [name, "shipped", *figures(shipped, data_set)]
-        weights = fit_shared_weights([examples[other] for other in examples if other != name])
+        weights = fitted_without(name, examples)
         refitted = Selector(artifact=replace(shipped.artifact, default_weights=weights))
         yield [name, "set left out", *figures(refitted, data_set)]
     never = "shipped; never in the fit"

@@ -4,9 +4,11 @@ from toolmask.clients import with_key
 from toolmask.core.errors import InputError, SetupError, ToolmaskError
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason, Selection
+from toolmask.selection.counts import Counts
 from toolmask.selector import Selector
 
 __all__ = [
+    "Counts",
     "InputError",
     "Reason",
     "Selection",

@@ -6,29 +6,34 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from cachetools import LRUCache
 
 from toolmask.core.cache import SharedCache
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
-from toolmask.core.tool import ToolSet
+from toolmask.core.tool import Names, ToolSet
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
 from toolmask.selection.catalog import Catalog
+from toolmask.selection.counts import Counts, Sighting
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
+from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
+_COUNTED_STEPS = 50_000
 
 StrPath = str | os.PathLike[str]
 
@@ -82,10 +87,12 @@ class Selector:
         artifact: Artifact | None = None,
         recommender: TextModel | None = None,
         cache: SharedCache | None = None,
+        counts: Counts | None = None,
     ) -> None:
         """Untrained, unless given an artifact; see `load`.
 
         Without `encoder_dir` or TOOLMASK_ENCODER_DIR, the default encoder is downloaded once.
+        `counts` are those that an earlier selector has learned.
         """
         name = encoder.files.spec.name if isinstance(encoder, Encoder) else encoder
         self.artifact = artifact or Artifact.untrained(name or DEFAULT_ENCODER)
@@ -102,6 +109,9 @@ class Selector:
         self.note = (
             _NO_RECOMMENDER if self.artifact.method == "less-is-more" and not recommender else None
         )
+        self.counts = counts or Counts()
+        self._counted = LRUCache[int, bool](_COUNTED_STEPS)
+        self._counting = threading.Lock()
         self._tool_sets = ToolSets()
         self._prepared: WeakKeyDictionary[ToolSet, _Prepared] = WeakKeyDictionary()
 
@@ -112,10 +122,13 @@ class Selector:
         *,
         encoder_dir: StrPath | None = None,
         recommender: TextModel | None = None,
+        counts: Counts | None = None,
     ) -> "Selector":
         """From a folder that `toolmask train` wrote. Only `less-is-more` asks a `recommender`."""
         artifact = read_artifact(Path(path))
-        return cls(artifact=artifact, encoder_dir=encoder_dir, recommender=recommender)
+        return cls(
+            artifact=artifact, encoder_dir=encoder_dir, recommender=recommender, counts=counts
+        )
 
     def check(self) -> None:
         """Raises SetupError unless it can rank. Checksums show only that the files are whole."""
@@ -134,7 +147,26 @@ class Selector:
         if not isinstance(messages, Conversation):
             messages = read_conversation(messages)
         definitions = tool_list(tools)
-        return self.select_from(messages, definitions, self._tool_sets.read(definitions), always)
+        offered = self._tool_sets.read(definitions)
+        return self.select_from(messages, definitions, offered, always, self.counts)
+
+    def learn(self, messages: Any, tools: Any) -> None:
+        """Count the calls in a conversation, finished or not, so that later rankings are better.
+
+        Only the names of `tools` are kept. A call that was given before is not counted again.
+        """
+        if not isinstance(messages, Conversation):
+            messages = read_conversation(messages)
+        offered, earlier, step = self._tool_sets.read(tool_list(tools)), list[Names](), 0
+        for message in messages.messages:
+            if message.role != "system":
+                step = hash((step, message, message.ids))
+            if calls := offered.known(message.calls):
+                with self._counting:
+                    is_new, self._counted[step] = step not in self._counted, True
+                if is_new:
+                    self.counts.add(Sighting.of(earlier, calls, time.time()))
+                earlier.append(calls)
 
     def select_from(
         self,
@@ -142,17 +174,22 @@ class Selector:
         definitions: list[Any],
         tools: ToolSet,
         always: Collection[str] = (),
+        counts: Counts | None = None,
         embedding_seconds: float | None = None,
     ) -> Selection:
         """`select` for the gateway, which has read its input and cannot wait for a new catalog."""
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
+        usual = counts.front if counts else ()
         seen = self._prepared.get(tools) or self._prepared.setdefault(tools, _Prepared(tools))
         try:
             catalog = seen.catalog(self._encoder, embedding_seconds)
             ranking = self._method.rank(conversation, catalog)
+            learned_from = counts.conversations if counts and ranking.trust_in_counts else 0
+            if counts and learned_from:
+                ranking = corrected(ranking, conversation.calls, counts, catalog)
         except _OutOfTime:
-            return Selection.unranked(definitions, tools, Reason.NEW_CATALOG)
+            return replace(Selection.unranked(definitions, tools, Reason.NEW_CATALOG), usual=usual)
         except Exception as error:
             # Not the error's text, which may quote the prompt.
             cause = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()
@@ -175,4 +212,6 @@ class Selector:
             level=ranking.level,
             is_calibrated=ranking.is_calibrated,
             called_for=[tools.names[row] for row in sorted({*ranking.called_for}) if shown[row]],
+            learned_from=learned_from,
+            usual=usual,
         )

@@ -172,6 +172,11 @@ class Settings:
         "What the wait for one more model call is worth, in input tokens.",
         _number(int, 0),
     )
+    learn: bool | None = _setting(
+        None,
+        "",
+        "Learn from the names of the tools that are called. Without it: yes, but not with --edge.",
+    )
     control: float = _setting(
         _RULES.control,
         "SHARE",
@@ -229,11 +234,12 @@ class Settings:
     )
 
     state: Path | None = _setting(
-        None, "DIR", "A folder for the sessions. Without it: toolmask, under XDG_STATE_HOME.", Path
+        None,
+        "DIR",
+        "A folder for sessions and counts. Without it: toolmask, under XDG_STATE_HOME.",
+        Path,
     )
-    table: str | None = _setting(
-        None, "NAME", "A DynamoDB table for the steps, in place of --state."
-    )
+    table: str | None = _setting(None, "NAME", "A DynamoDB table for them, in place of --state.")
     session_ttl: int = _setting(86_400, "SECONDS", "How long a step is kept.", _COUNT)
     cache: str | None = _setting(
         None, "URL", "Share vectors with other replicas, in Valkey or Redis.", secret=True
@@ -257,6 +263,11 @@ class Settings:
     def from_environment(cls, environment: Mapping[str, str]) -> "Settings":
         texts = {name: environment.get(variable(name)) for name in SETTINGS}
         return cls(**{name: _parsed(name, text) for name, text in texts.items() if text})
+
+    @property
+    def learns(self) -> bool:
+        """A small model would teach its own mistakes."""
+        return not self.edge if self.learn is None else self.learn
 
     @property
     def rules(self) -> Rules:

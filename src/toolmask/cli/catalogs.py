@@ -9,7 +9,7 @@ import click
 
 from toolmask.cli.options import F, option, read_json
 from toolmask.core.errors import InputError
-from toolmask.protocols.tools import Server, joined, servers
+from toolmask.protocols.tools import Server, joined, quick_name, servers
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +17,8 @@ class GivenTools:
     definitions: list[Any] | None
     """None if the option was not given."""
     files: list[Path]
+    servers: dict[str, str]
+    """Of each tool, where several were given."""
 
 
 def tools_option(explanation: str, required: bool = False) -> Callable[[F], F]:
@@ -39,7 +41,8 @@ def _read(context: click.Context, parameter: click.Parameter, paths: Sequence[Pa
             listings += servers(content, file.stem)
         except InputError as error:
             raise InputError(f"{file}: {error}") from error
-    return GivenTools(joined(listings) if files else None, files)
+    owners = {quick_name(tool) or "": server for server, own in listings for tool in own}
+    return GivenTools(joined(listings) if files else None, files, owners if listings[1:] else {})
 
 
 def _files(path: Path) -> Iterator[Path]:

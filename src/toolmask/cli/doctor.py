@@ -4,7 +4,7 @@ import click
 
 from toolmask.cli.options import option
 from toolmask.core.errors import InputError, SetupError, needing
-from toolmask.evaluation.tables import printable
+from toolmask.core.printing import printable
 from toolmask.settings import URL
 
 _BY_HAND = """

@@ -10,7 +10,8 @@ import click
 
 from toolmask.core.errors import InputError
 from toolmask.core.logged import Logged
-from toolmask.evaluation.tables import printable
+from toolmask.core.printing import printable
+from toolmask.logs.merging import Sampling
 from toolmask.logs.reader import Logs, read_logs
 
 T = TypeVar("T")
@@ -27,7 +28,9 @@ def progress(items: Sequence[T], label: str) -> Iterable[T]:
         yield from bar
 
 
-def read(sources: Sequence[str], ignored: Sequence[Path] = ()) -> Logs:
+def read(
+    sources: Sequence[str], ignored: Sequence[Path] = (), sampling: Sampling | None = None
+) -> Logs:
     numbers = itertools.count(1)
 
     def on_problem(problem: str) -> None:
@@ -36,10 +39,11 @@ def read(sources: Sequence[str], ignored: Sequence[Path] = ()) -> Logs:
         elif number == _PROBLEMS_SHOWN + 1:
             say("Further problems are only counted.")
 
-    logs = read_logs(sources, on_problem, ignored, progress)
+    logs = read_logs(sources, on_problem, ignored, progress, sampling)
     say(
         f"Records read: {logs.records:,}. Left out: {logs.left_out:,}. "
-        f"Conversations: {len(logs.conversations):,}."
+        f"Conversations: {len(logs.conversations):,}"
+        + (f", a random {logs.share:.1%} of them all." if logs.share < 1 else ".")
     )
     if not logs.conversations:
         raise InputError("the logs hold no usable record")

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from toolmask.cli.costs import costs
+from toolmask.cli.counts import counts
 from toolmask.cli.doctor import doctor
 from toolmask.cli.edge import edge
 from toolmask.cli.evaluate import evaluate_command
@@ -27,6 +28,7 @@ from toolmask.edge.settings import apply_settings
         train,
         evaluate_command,
         serve,
+        counts,
         export_encoder,
         publish,
         rollback,

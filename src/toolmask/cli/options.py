@@ -45,7 +45,7 @@ def setting_option(name: str, explanation: str = "") -> Callable[[F], F]:
 
     shown = {"help": explanation or about["help"]}
     if not about["metavar"]:
-        return option(f"--{flag}/--no-{flag}", **shown)
+        return option(f"--{flag}/--no-{flag}", default=setting.default, **shown)
     default = None if setting.default in (None, MISSING) else str(setting.default)
     return option(f"--{flag}", default=default, metavar=about["metavar"], callback=parse, **shown)
 

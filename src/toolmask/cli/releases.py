@@ -8,12 +8,12 @@ from typing import Any
 import click
 
 from toolmask.cli.catalogs import GivenTools, tools_option
-from toolmask.cli.evaluate import DEFAULT_MODEL
 from toolmask.cli.logs import progress, read, say, unmasked
 from toolmask.cli.options import find_stack, option, setting_options, stage_option
 from toolmask.core.errors import InputError, SetupError, needing
 from toolmask.core.release import Release
 from toolmask.evaluation.comparison import Measured, measure, objections
+from toolmask.evaluation.replay import DEFAULT_MODEL
 from toolmask.loading import load_selector
 from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
@@ -87,7 +87,7 @@ def _check(
             conversations,
             definitions,
             model,
-            Settings.among(terms).profiles.of(model),
+            Settings.among(terms).profiles,
             progress,
         )
         costs = ", ".join(f"{cost:.2f} {spacing}" for spacing, cost in found.costs.items())

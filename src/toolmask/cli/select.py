@@ -10,8 +10,8 @@ from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.options import SELECTOR_SETTINGS, option, read_json, setting_options
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
+from toolmask.core.printing import printable
 from toolmask.core.selection import Reason, Selection
-from toolmask.evaluation.tables import printable
 from toolmask.loading import load_selector
 from toolmask.protocols.reading import read_conversation
 from toolmask.settings import Settings

@@ -1,6 +1,7 @@
 """`toolmask train`."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +10,15 @@ import click
 from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, say
 from toolmask.cli.options import MODEL_SETTINGS, option, setting_options
-from toolmask.core.errors import needing
+from toolmask.core.errors import InputError, needing
+from toolmask.core.logged import Logged
+from toolmask.core.model import Usage
+from toolmask.core.tool import Tool
 from toolmask.loading import load_recommender
 from toolmask.logs.reader import Logs
 from toolmask.protocols.tools import read_tools
 from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
+from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
 from toolmask.selection.methods.loading import METHODS
@@ -37,13 +42,19 @@ from toolmask.settings import Settings
     default=0.99,
     help="For fused: the share of steps in which the needed tool is to be shown.",
 )
-@setting_options(*MODEL_SETTINGS)
+@option(
+    "--imagine",
+    metavar="MODEL",
+    help="Have this model of the upstream write plans from the catalog, and train on them too.",
+)
+@setting_options(*MODEL_SETTINGS, "profiles")
 def train(
     sources: tuple[str, ...],
     tools: GivenTools,
     out: Path,
     method: str,
     recall: float,
+    imagine: str | None,
     **options: Any,
 ) -> None:
     """Write an artifact from logs: files, folders or s3:// URLs, plain or gzipped."""
@@ -65,12 +76,45 @@ def train(
     if masked := sum(logged.masked for logged in logs.conversations):
         say(f"Masked conversations, which are learned from but set no threshold: {masked:,}.")
 
-    writer = load_recommender(chosen)
-    artifact = fit(logs.conversations, catalog, Encoder(files), method, recall, writer, progress)
+    writer, encoder = load_recommender(chosen), Encoder(files)
+    imagined = _imagined(imagine, chosen, catalog, encoder, out) if imagine and catalog else []
+    artifact = fit(
+        logs.conversations + imagined, catalog, encoder, method, recall, writer, progress
+    )
     version = write_artifact(artifact, files, out)
     click.echo(f"Wrote {out}: {artifact.method}, {len(catalog):,} tools, version {version}.")
-    for line in _findings(artifact, len(logs.conversations), recall, has_writer=writer is not None):
+    for line in _findings(
+        artifact, len(logs.conversations + imagined), recall, has_writer=writer is not None
+    ):
         click.echo(line)
+
+
+def _imagined(
+    model: str, settings: Settings, tools: list[Tool], encoder: Encoder, out: Path
+) -> list[Logged]:
+    from toolmask.training.imagining import Imaginer, KeptAnswers, expected_usage
+
+    writer = load_recommender(replace(settings, recommender=model))
+    assert writer is not None
+    imaginer = Imaginer(tools, Catalog(tools, encoder))
+    kept = KeptAnswers(writer, model, out / "imagined.jsonl")
+    due = [prompt for prompt in imaginer.prompts if kept.lacks(prompt)]
+    if done := len(imaginer.prompts) - len(due):
+        say(f"Answers kept from an earlier run: {done:,}.")
+
+    def cost(usage: Usage) -> str:
+        dollars = settings.profiles.of(model).dollars(usage.input_tokens, 0, usage.output_tokens)
+        price = "at a price that is not known" if dollars is None else f"or ${dollars:,.3f}"
+        return f"{usage.input_tokens:,} tokens in and {usage.output_tokens:,} out, {price}"
+
+    say(f"Asking {model} {len(due):,} times will take about {cost(expected_usage(due))}.")
+    plans = imaginer.write(kept, progress)
+    say(f"Plans: {len(plans.calls):,}, for {cost(plans.usage)}.")
+    if plans.invalid_names:
+        say(f"Names dropped, which are not in the catalog: {plans.invalid_names:,}.")
+    if not plans.calls:
+        raise InputError(f"{model} wrote no usable plan; try a larger model")
+    return [Logged.imagined(request, calls) for request, calls in plans.calls.items()]
 
 
 def _findings(artifact: Artifact, conversations: int, target: float, has_writer: bool) -> list[str]:

@@ -18,6 +18,8 @@ class Message:
     """Those of each call, as JSON, if it was read from a log."""
     ids: tuple[str, ...] = field(default=(), compare=False)
     """The id of each call, or of the call that a result answers. They may be empty."""
+    at: float = field(default=0, compare=False)
+    """When the model was called for it, in epoch seconds, if a log says."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,11 @@ class Conversation:
     @property
     def calls(self) -> list[str]:
         return [name for message in self.messages for name in message.calls]
+
+    @property
+    def answers(self) -> list[tuple[str, ...]]:
+        """The calls of each message that has any."""
+        return [message.calls for message in self.messages if message.calls]
 
     @property
     def earlier_calls(self) -> list[str]:

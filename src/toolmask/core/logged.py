@@ -1,12 +1,13 @@
 """A conversation read from a log."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolmask.core.conversation import Conversation
+from toolmask.core.conversation import Conversation, Message
 from toolmask.core.json_data import compact_json
+from toolmask.core.model import CacheDepth
 
 CAPTURE_FORMAT = 1
 
@@ -22,6 +23,23 @@ class Logged:
     """The messages before this one are counted in another conversation, which it forked from."""
     masked: bool = False
     """If the gateway hid tools, the model may have made do, so this proves nothing of recall."""
+    is_imagined: bool = False
+    model: str = ""
+    cache: CacheDepth = CacheDepth.NONE
+    """How far the client's own cache points reach, as far as the log shows."""
+    caches_for_an_hour: bool = False
+
+    @property
+    def times(self) -> list[float]:
+        return [message.at for message in self.conversation.messages if message.at]
+
+    @classmethod
+    def imagined(cls, request: str, calls: Sequence[str]) -> "Logged":
+        """Real agents repeat calls far more than plans do, so a plan has no say in that."""
+        messages = [Message("user", request)]
+        for name in dict.fromkeys(calls):
+            messages += [Message("assistant", calls=(name,)), Message("tool")]
+        return cls(Conversation(tuple(messages)), "imagined", masked=True, is_imagined=True)
 
     def steps(self) -> Iterator[tuple[Conversation, str]]:
         return self.conversation.steps(self.start)

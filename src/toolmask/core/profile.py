@@ -1,6 +1,6 @@
 """How a model differs from others, and what it costs. docs/models.md explains each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from toolmask.core.layout import Carrier
@@ -51,6 +51,12 @@ class ModelProfile:
     def output_factor(self) -> float:
         """An output token's price in input tokens."""
         return self.output_price / self.input_price if self.input_price and self.output_price else 5
+
+    def for_an_hour(self) -> "ModelProfile":
+        """On the terms of cache points that last that long."""
+        if self.cache_points != "anywhere":
+            return self
+        return replace(self, cache_seconds=3600, cache_write=2.0)
 
     def billed(self, tokens: int, cached: int = 0) -> float:
         """A prompt's cost in plain input tokens, if all but its cached start is written."""

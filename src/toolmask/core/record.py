@@ -25,6 +25,7 @@ class Record:
     reason: str | None = None
     method: str | None = None
     artifact: str | None = None
+    learned_from: int | None = None
     fallback: str | None = None
     fallback_level: int | None = None
     history_length: int | None = None

@@ -67,6 +67,10 @@ class Selection:
     """For `less-is-more`: the paper's level that answered."""
     is_calibrated: bool = False
     """Whether logs like this conversation stand behind the probabilities."""
+    learned_from: int = 0
+    """How many conversations' counts have corrected the ranking."""
+    usual: tuple[str, ...] = ()
+    """The tools that most of those conversations used."""
 
     @property
     def is_ranked(self) -> bool:

@@ -1,4 +1,4 @@
-"""What is remembered of a session. Never any readable text of a caller's."""
+"""What the gateway remembers. Never any readable text of a caller's."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -42,3 +42,17 @@ class SessionStore(Protocol):
 
     def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
         """The last ones that have not expired, in order; or the one at `position`."""
+
+
+class Journal(Protocol):
+    """Numbered entries under a key. Whoever writes them gives them a format."""
+
+    def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
+        """In place of one with the same key and position. It is kept for `seconds`."""
+
+    def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
+        """The last ones past the position `after` that have not expired, in order."""
+
+
+class Store(SessionStore, Journal, Protocol):
+    pass

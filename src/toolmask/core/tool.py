@@ -21,6 +21,11 @@ class Tool:
     """In place of JSON arguments."""
 
 
+def server_of(name: str) -> str:
+    """As clients name MCP tools: `server__tool` or `mcp__server__tool`. Else empty."""
+    return name.removeprefix("mcp__").rpartition("__")[0]
+
+
 class ToolSet:
     """The tools that a request offers. Requests with equal definitions share one."""
 

@@ -8,6 +8,7 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
 from toolmask.policy.rules import Encoding, Policy, Rules
+from toolmask.selection.counts import Counts
 from toolmask.selector import Selector
 
 ALL_TOOLS = "all tools"
@@ -61,9 +62,12 @@ class Withholding(Selector):
         definitions: list[Any],
         tools: ToolSet,
         always: Collection[str] = (),
+        counts: Counts | None = None,
         embedding_seconds: float | None = None,
     ) -> Selection:
-        whole = super().select_from(conversation, definitions, tools, always, embedding_seconds)
+        whole = super().select_from(
+            conversation, definitions, tools, always, counts, embedding_seconds
+        )
         withheld, self.withheld = self.withheld, ()
         rest = [(name, p) for name, p in whole.ranking if name not in withheld]
         if not withheld or not rest:

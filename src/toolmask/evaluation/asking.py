@@ -18,6 +18,7 @@ from toolmask.evaluation.power import Meter, metering
 from toolmask.evaluation.questions import Question
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
@@ -101,7 +102,8 @@ class _Asker:
             rules=arm.rules,
             live=live,
             selector=TimedSelector(live, _SELECT_SECONDS, waits),
-            sessions=Sessions(MemoryStore(1, time.time), waits),
+            sessions=Sessions(MemoryStore(1, time.time), Guarded(waits)),
+            learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,
             demonstrations=asking.demonstrations,

@@ -1,31 +1,32 @@
-"""What the logs' model calls would cost under each policy, by the gateway's own estimate."""
+"""What the logs' model calls would cost under each policy, by the gateway's own policy loop."""
 
-import random
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
-from toolmask.core.conversation import Conversation
 from toolmask.core.layout import Insertion, Layout
-from toolmask.core.logged import Logged
-from toolmask.core.profile import ModelProfile
-from toolmask.core.prompt import Prompt
+from toolmask.core.model import CacheDepth
 from toolmask.core.store import Step
 from toolmask.core.tool import Names
+from toolmask.evaluation.replay import Moment
 from toolmask.policy.account import Account
 from toolmask.policy.actions import Again, Answered, State, next_action
 from toolmask.policy.policies import policy_for
 from toolmask.policy.rules import Policy, Rules
 from toolmask.policy.situation import FINDER, FOUND_TOOLS, Situation
-from toolmask.protocols.tool_sets import ToolSets
-from toolmask.selector import Selector
 
-UNCACHED, CACHED = "all tools, no cache", "all tools, cached"
-PAUSES = {"an hour apart": 3600, "back to back": 0}
-SECONDS_PER_CALL = 10
-_WORTHWHILE = 0.95
+TODAY, UNCACHED, CACHED = "today", "all tools, no cache", "all tools, cached"
+AS_LOGGED, APART, BUSY = "as logged", "an hour apart", "back to back"
+_PAUSES = {APART: 3600, BUSY: 0}
+_SECONDS_PER_CALL = 10
+# Each row's policy, and its cache points. None is the client's own.
+_ROWS: dict[str, tuple[Policy, CacheDepth | None]] = {
+    TODAY: (Policy.OBSERVE, None),
+    UNCACHED: (Policy.OBSERVE, CacheDepth.NONE),
+    CACHED: (Policy.CACHE, CacheDepth.MESSAGES),
+    Policy.CHEAPEST.value: (Policy.CHEAPEST, CacheDepth.MESSAGES),
+    Policy.EVERY_STEP.value: (Policy.EVERY_STEP, None),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,8 +36,12 @@ class Charge:
     dollars: float | None
     ratio: float
     """To all tools, cached."""
+    token_ratio: float
+    """The same, without a model's surcharge for long prompts."""
     recall: float
     """The share of calls whose tool was shown at the first try."""
+    extra_calls: float
+    """For each request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,65 +49,80 @@ class Bill:
     model: str
     model_calls: int
     charges: dict[str, dict[str, Charge]]
-    """By how far apart the conversations are, then by policy."""
-    saves: bool
-    summary: str
+    """By how far apart the conversations are, the likeliest first. Then by policy."""
+
+    @property
+    def likeliest(self) -> dict[str, Charge]:
+        return next(iter(self.charges.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """What `cheapest` made of one request."""
+
+    missed: Names
+    extra_calls: int
+    is_replaced: bool
 
 
 class _Run:
     """One policy on one timetable."""
 
-    def __init__(self, rules: Rules, profile: ModelProfile, pause: int) -> None:
-        self._policy, self._profile, self._pause = policy_for(rules), profile, pause
+    def __init__(self, rules: Rules, depth: CacheDepth | None, is_alone: bool) -> None:
+        self._policy, self._depth = policy_for(rules), depth
         # Here the timetable is known, where a gateway has to learn from the service what is cold.
-        self._accounts: dict[str, Account] = defaultdict(partial(Account, is_alone=True))
+        self._accounts: dict[object, Account] = defaultdict(partial(Account, is_alone))
         self._previous: Step | None = None
         self._layout: Layout | None = None
-        self._now = self.tokens = self.calls = self.hits = 0
-        self.billed = self.dollars = 0.0
+        self.tokens = self.calls = self.hits = self.extra_calls = 0
+        self.plain = self.billed = self.dollars = 0.0
+        self.tool_price = 0.0
+        """What a token of the tools cost at the last call, in dollars."""
 
-    def next_conversation(self) -> None:
-        self._now, self._previous, self._layout = self._now + self._pause, None, None
-
-    def call(self, situation: Situation, called: Names) -> None:
+    def call(self, moment: Moment, now: float, own: CacheDepth) -> Served:
         """As if the model asked for each tool that it lacked, and the first search found it."""
-        self._now += SECONDS_PER_CALL
-        situation = replace(
-            situation,
-            profile=self._profile,
-            now=self._now,
-            previous=self._previous,
-            layout=self._layout,
-            carriers=self._profile.carriers,
-        )
-        account = self._accounts[situation.tools.digest]
-        state = State(situation, self._policy.first(situation, account))
-        self.calls += len(called)
-        self.hits += sum(name in state.mask.names for name in called)
+        if not moment.situation.answers:
+            self._previous = self._layout = None
+        situation = replace(moment.situation, now=now, previous=self._previous, layout=self._layout)
+        account, called = self._accounts[situation.model, situation.tools.digest], moment.called
+        state = State(situation, first := self._policy.first(situation, account))
+        missed, extra = tuple(name for name in called if name not in first.names), 0
+        depth = own if self._depth is None else self._depth
         while True:
-            self._charge(state, account)
             action = next_action(self._policy, state, _answered(state, called))
+            self._charge(
+                state, account, depth, 0 if isinstance(action, Again) else moment.said.tokens
+            )
             if not isinstance(action, Again):
                 break
-            state = action.state
+            state, extra = action.state, extra + 1
         account.charge_baseline(situation)
         if layout := state.mask.layout:
             past = (*layout.past, Insertion(layout.rounds, "", 0, 0))
             layout = replace(layout, past=past, rounds=())
         self._layout = layout
         self._previous = Step(
-            0, "", called, state.mask.names, "", self._now, situation.model, state.mask.reason
+            0, "", called, state.mask.names, "", int(now), situation.model, state.mask.reason
         )
+        self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
+        self.extra_calls += extra
+        return Served(missed, extra, not layout and not situation.tools.is_whole(first.names))
 
-    def _charge(self, state: State, account: Account) -> None:
-        situation, mask = state.situation, state.mask
-        tokens, price = (
-            situation.size(mask) + situation.prompt.tokens,
-            account.charge(mask, situation),
-        )
+    def _charge(self, state: State, account: Account, depth: CacheDepth, output: int) -> None:
+        situation, mask, profile = state.situation, state.mask, state.situation.profile
+        size, prompt = situation.size(mask), situation.prompt
+        tokens = size + prompt.tokens
+        is_warm = situation.previous or account.baseline_depth(situation)
+        rate = 1 if not depth else profile.cache_read if is_warm else profile.cache_write
+        price = account.charge(mask, situation)
+        if depth < CacheDepth.MESSAGES:
+            marked = size + prompt.system * (depth is CacheDepth.SYSTEM)
+            price = tokens + (rate - 1) * marked * (marked >= profile.cache_minimum)
         self.tokens += tokens
-        self.billed += price * self._profile.surcharge(tokens)
-        self.dollars += self._profile.dollars(price, tokens) or 0
+        self.plain += price + output * profile.output_factor
+        self.billed += (price + output * profile.output_factor) * profile.surcharge(tokens)
+        self.dollars += profile.dollars(price, tokens, output) or 0
+        self.tool_price = profile.dollars(rate, tokens) or 0
 
 
 def _answered(state: State, called: Names) -> Answered:
@@ -117,90 +137,80 @@ def _answered(state: State, called: Names) -> Answered:
 
 
 class Biller:
-    def __init__(self, selector: Selector, rules: Rules, model: str, profile: ModelProfile) -> None:
-        self._selector, self.rules, self._model, self._profile = selector, rules, model, profile
-        self._tool_sets, self._random, self._model_calls = ToolSets(), random.Random(0), 0
-        uncached = replace(profile, cache_read=1, cache_write=1)
-        # Only `cheapest` places cache points; a model that takes none caches by itself.
-        unaided = profile if profile.cache_points == "none" else uncached
-        rows = {
-            UNCACHED: (Policy.OBSERVE, uncached),
-            CACHED: (Policy.OBSERVE, profile),
-            Policy.CHEAPEST.value: (Policy.CHEAPEST, profile),
-            Policy.EVERY_STEP.value: (Policy.EVERY_STEP, unaided),
-            Policy.OBSERVE.value: (Policy.OBSERVE, unaided),
-        }
+    def __init__(
+        self, rules: Rules, is_timed: bool, share: float = 1, caches: bool | None = None
+    ) -> None:
+        """`share` of all conversations are billed. `caches` overrules the logs' cache points."""
+        self._share, self._caches, self._models = share, caches, Counter[str]()
+        self._start = self._clock_start = 0.0
+        self._first: float | None = None
+        self._is_priced = False
+        spacings = [AS_LOGGED] if is_timed else [BUSY, APART]
+        self._now = dict.fromkeys(spacings, 0.0)
         self._runs = {
             spacing: {
-                row: _Run(replace(rules, policy=policy, edge=False), priced, pause)
-                for row, (policy, priced) in rows.items()
+                row: _Run(replace(rules, policy=policy, edge=False), depth, spacing != BUSY)
+                for row, (policy, depth) in _ROWS.items()
             }
-            for spacing, pause in PAUSES.items()
+            for spacing in spacings
         }
 
-    def billing(self, logs: Iterable[Logged], tools: list[Any] | None) -> Iterator[Logged]:
-        """Passes the logs on, and bills each after its use, while its embeddings are cached."""
-        for logged in logs:
-            yield logged
-            self._add(logged, tools or logged.tools or [])
+    def add(self, moment: Moment) -> Served:
+        situation = moment.situation
+        self._models[situation.model] += 1
+        self._is_priced |= situation.profile.input_price is not None
+        served = []
+        for spacing, runs in self._runs.items():
+            now = self._now[spacing] = self._time(spacing, situation)
+            own = self.own_cache(moment)
+            served.append({row: run.call(moment, now, own) for row, run in runs.items()})
+        return served[0][Policy.CHEAPEST]
 
-    def _add(self, logged: Logged, definitions: list[Any]) -> None:
-        """Each of the assistant's messages was one model call."""
-        tools, messages = self._tool_sets.read(definitions), logged.conversation.messages
-        if not tools.names:
-            return
-        runs = [run for by_row in self._runs.values() for run in by_row.values()]
-        for run in runs:
-            run.next_conversation()
-        start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
-        system, system_id = sum(m.tokens for m in messages[:start]), hash(messages[:start])
-        pinned, draw = self.rules.pinned(tools), self._random.random()
-        history = before = answers = 0
-        for position, message in enumerate(messages[start:], start):
-            if message.role == "assistant" and position >= max(logged.start, start + 1):
-                so_far = Conversation(messages[:position])
-                selection = self._selector.select(so_far, definitions, always=pinned)
-                prompt, before = Prompt(system, system_id, history, before), history
-                situation = Situation(
-                    tools,
-                    selection,
-                    prompt,
-                    self._model,
-                    self._profile,
-                    0,
-                    pinned,
-                    draw=draw,
-                    answers=answers,
-                )
-                self._model_calls, answers = self._model_calls + 1, answers + 1
-                for run in runs:
-                    run.call(situation, tools.known(message.calls))
-            history += message.tokens
+    def own_cache(self, moment: Moment) -> CacheDepth:
+        if self._caches is not None:
+            return CacheDepth.MESSAGES if self._caches else CacheDepth.NONE
+        by_itself = moment.situation.profile.cache_points == "none"
+        return CacheDepth.MESSAGES if by_itself else moment.logged.cache
+
+    def _time(self, spacing: str, situation: Situation) -> float:
+        is_opening = not situation.answers
+        if spacing != AS_LOGGED or not situation.now:
+            return self._now[spacing] + _SECONDS_PER_CALL + is_opening * _PAUSES.get(spacing, 0)
+        if self._first is None:
+            self._first = situation.now
+        if is_opening or not self._start:
+            # A sample's conversations are moved closer, so that they come as often as all did.
+            self._start, self._clock_start = (
+                situation.now,
+                (situation.now - self._first) * self._share,
+            )
+        return self._clock_start + situation.now - self._start
+
+    @property
+    def tool_price(self) -> float:
+        """What a token of the tools costs today, at the last call."""
+        return next(iter(self._runs.values()))[TODAY].tool_price
 
     def bill(self) -> Bill:
+        def charge(run: _Run, cached: _Run) -> Charge:
+            return Charge(
+                tokens=run.tokens,
+                dollars=run.dollars if self._is_priced else None,
+                ratio=run.dollars / cached.dollars
+                if cached.dollars
+                else run.billed / cached.billed,
+                token_ratio=run.plain / cached.plain,
+                recall=run.hits / (run.calls or 1),
+                extra_calls=run.extra_calls / self._models.total(),
+            )
+
         charges = {
-            spacing: {
-                row: Charge(
-                    tokens=run.tokens,
-                    dollars=None if self._profile.input_price is None else run.dollars,
-                    ratio=run.billed / (runs[CACHED].billed or 1),
-                    recall=run.hits / (run.calls or 1),
-                )
-                for row, run in runs.items()
-            }
+            spacing: {row: charge(run, runs[CACHED]) for row, run in runs.items()}
             for spacing, runs in self._runs.items()
         }
-        ratios = {spacing: rows[Policy.CHEAPEST].ratio for spacing, rows in charges.items()}
-        saves = min(ratios.values()) <= _WORTHWHILE
-        return Bill(self._model, self._model_calls, charges, saves, _summary(ratios, saves))
-
-
-def _summary(ratios: dict[str, float], saves: bool) -> str:
-    if not saves:
-        return "toolmask would save nothing: all tools from the prompt cache cost about as little."
-    parts = [
-        f"{f'{1 - ratio:.0%} of the input bill' if ratio <= _WORTHWHILE else 'nothing'} "
-        f"with conversations {spacing}"
-        for spacing, ratio in ratios.items()
-    ]
-    return f"Against all tools from the prompt cache, cheapest would save {', and '.join(parts)}."
+        for rows in charges.values():
+            rows[Policy.OBSERVE.value] = rows[TODAY]
+        (model, _), *others = self._models.most_common()
+        return Bill(
+            model + f" and {len(others)} more" * bool(others), self._models.total(), charges
+        )

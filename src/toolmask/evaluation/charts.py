@@ -73,6 +73,29 @@ def recall_chart(
     return chart
 
 
+def learning_chart(parent: Element, points: Sequence[tuple[int, float]]) -> None:
+    """Extra calls against the number of conversations served."""
+    top, height = max(math.ceil(20 * max(extra for _, extra in points)), 1) / 20, _HEIGHT - 100
+
+    def x(count: float) -> float:
+        return _LEFT + count / points[-1][0] * (_WIDTH - _LEFT - _MARGIN)
+
+    def y(extra: float) -> float:
+        return _MARGIN + (1 - extra / top) * (height - _BOTTOM - _MARGIN)
+
+    chart = svg(parent, _WIDTH, height, "Extra calls against conversations served")
+    for extra in (0, top / 2, top):
+        add(chart, "line", x1=x(0), x2=x(points[-1][0]), y1=y(extra), y2=y(extra), stroke="#e2e2e2")
+        add(chart, "text", f"{100 * extra:g}%", x=_LEFT - 6, y=y(extra) + 4, text_anchor="end")
+    path = " ".join(f"{x(count):.1f},{y(extra):.1f}" for count, extra in points)
+    add(chart, "polyline", points=path, fill="none", stroke=COLOURS[0], stroke_width=2)
+    for count, extra in points:
+        add(chart, "circle", cx=x(count), cy=y(extra), r=3, fill=COLOURS[0])
+        add(chart, "text", f"{count:,}", x=x(count), y=y(0) + 16, text_anchor="middle")
+    label = "Extra calls, by conversations served"
+    add(chart, "text", label, x=_WIDTH // 2, y=height - 8, text_anchor="middle")
+
+
 def transition_graph(parent: Element, edges: Sequence[tuple[str | None, str, int]]) -> None:
     """The most used tools twice over, with a line from each to those that came next."""
     uses: Counter[str] = Counter()

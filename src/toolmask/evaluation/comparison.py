@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from toolmask.core.errors import InputError
 from toolmask.core.logged import Logged
-from toolmask.core.profile import ModelProfile
 from toolmask.core.progress import Progress
 from toolmask.evaluation.bill import Biller
-from toolmask.evaluation.replay import NO_CALLS, replay
+from toolmask.evaluation.replay import NO_CALLS, Replay, Terms
 from toolmask.evaluation.report import count_trained_on
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Policy, Rules
 from toolmask.selector import Selector
 
@@ -41,15 +41,18 @@ def measure(
     logs: Sequence[Logged],
     tools: list[Any] | None,
     model: str,
-    profile: ModelProfile,
+    profiles: ModelProfiles,
     progress: Progress,
 ) -> Measured:
-    biller = Biller(selector, Rules(control=0), model, profile)
-    hits, steps = np.zeros((2, len(logs)))
-    billed = biller.billing(progress(logs, f"Replaying {selector.version}"), tools)
-    for outcome in replay(selector, billed, tools, biller.rules):
-        hits[outcome.conversation] += outcome.hit
-        steps[outcome.conversation] += 1
+    # Two artifacts are compared, so counts must not hide the difference.
+    terms = Terms(Rules(control=0), tools, model, profiles, learns=False)
+    biller, (hits, steps) = Biller(terms.rules, is_timed=False), np.zeros((2, len(logs)))
+    for moment in Replay(selector, terms).moments(progress(logs, f"Replaying {selector.version}")):
+        biller.add(moment)
+        hits[moment.conversation] += sum(
+            n in moment.situation.selection.names for n in moment.called
+        )
+        steps[moment.conversation] += len(moment.called)
     if not steps.any():
         raise InputError(NO_CALLS)
     costs = {

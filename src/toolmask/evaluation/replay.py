@@ -1,85 +1,115 @@
-"""Asks a selector about each logged call, and notes what it would have done."""
+"""Goes through the logs' model calls in order, with the ranking that a gateway would have had."""
 
+import random
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from toolmask.core.conversation import Conversation
+from toolmask.core.conversation import Conversation, Message
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.logged import Logged
-from toolmask.core.model import Usage
-from toolmask.core.selection import Reason
+from toolmask.core.prompt import Prompt
+from toolmask.core.tool import Names, ToolSet
+from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Rules
+from toolmask.policy.situation import Situation
 from toolmask.protocols.tool_sets import ToolSets
+from toolmask.selection.counts import Counts, Sighting
 from toolmask.selector import Selector
+from toolmask.stores.counts import Owner
 
-CURVE_THRESHOLDS = np.append(np.geomspace(0.5, 1e-6, 40), 0)
+DEFAULT_MODEL = "us.anthropic.claude-haiku-5-5"
 NO_CALLS = "the logs have no call to an offered tool; if they lack the definitions, give --tools"
-_EXCERPT_CHARS = 200
+NO_DEFINITIONS = (
+    "the logs have calls but no definitions of the tools; give --tools, "
+    "such as `toolmask catalog` prints"
+)
 _NO_TOOLS: list[Any] = []
+_RECENT_CATALOGS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class Terms:
+    """What a replay assumes, where the logs do not say or are overruled."""
+
+    rules: Rules = field(default_factory=Rules)
+    tools: list[Any] | None = None
+    model: str | None = None
+    profiles: ModelProfiles = field(default_factory=ModelProfiles)
+    learns: bool = True
+    system_tokens: int = 0
+    """The least that a system prompt has."""
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """One model call: each of the assistant's messages was one."""
+
     conversation: int
-    source: str
-    request: str
-    previous: str | None
-    called: str
-    rank: int
-    """From 1."""
-    hit: bool
-    reason: Reason
-    shown: int
-    offered: int
-    tokens_shown: int
-    tokens_offered: int
-    usage: Usage
-    probability: float
-    token_shares: NDArray[np.float32]
-    """What would be shown at each of CURVE_THRESHOLDS."""
+    logged: Logged
+    before: Conversation
+    said: Message
+    situation: Situation
+
+    @property
+    def called(self) -> Names:
+        """Calls of tools that were not offered are passed over."""
+        return self.situation.tools.known(self.said.calls)
 
 
-def replay(
-    selector: Selector, logs: Iterable[Logged], tools: list[Any] | None, rules: Rules
-) -> Iterator[Outcome]:
-    """With `tools`, or else each record's own. Calls of other tools are passed over."""
-    tool_sets = ToolSets()
-    for number, logged in enumerate(logs):
-        definitions = tools or logged.tools or _NO_TOOLS
-        offered = tool_sets.read(definitions)
-        tokens = {name: tool.tokens for name, tool in offered.by_name.items()}
-        pinned = rules.pinned(offered)
-        for before, called in logged.steps():
-            if called not in tokens:
-                continue
-            selection = selector.select(before, definitions, always=pinned)
-            names, probabilities = zip(*selection.ranking, strict=True)
-            rank = names.index(called)
-            above = np.searchsorted(-np.array(probabilities), -CURVE_THRESHOLDS, side="right")
-            sizes = [0 if name in pinned else tokens[name] for name in names]
-            shares = np.cumsum([offered.size(pinned), *sizes]) / selection.tokens_offered
-            yield Outcome(
-                conversation=number,
-                source=logged.source,
-                request=_excerpt(before),
-                previous=next(reversed(before.calls), None),
-                called=called,
-                rank=rank + 1,
-                hit=called in selection.names,
-                reason=selection.reason,
-                shown=len(selection.names),
-                offered=len(names),
-                tokens_shown=selection.tokens_shown,
-                tokens_offered=selection.tokens_offered,
-                usage=selection.usage,
-                probability=1 if called in pinned else probabilities[rank],
-                token_shares=shares[above].astype(np.float32),
-            )
+class Replay:
+    def __init__(self, selector: Selector, terms: Terms) -> None:
+        self._selector, self._terms = selector, terms
+        self._tool_sets, self._random = ToolSets(), random.Random(0)
+        self._owners: dict[str, Owner] = {}
+        self._counts: dict[str, Counts] = defaultdict(Counts)
 
+    def moments(self, logs: Iterable[Logged]) -> Iterator[Moment]:
+        for number, logged in enumerate(logs):
+            definitions = self._terms.tools or logged.tools or _NO_TOOLS
+            if (tools := self._tool_sets.read(definitions)).names:
+                yield from self._conversation(number, logged, definitions, tools)
 
-def _excerpt(conversation: Conversation) -> str:
-    text = " ".join(conversation.request[: 2 * _EXCERPT_CHARS].split())
-    return text if len(text) <= _EXCERPT_CHARS else f"{text[:_EXCERPT_CHARS]}..."
+    def _conversation(
+        self, number: int, logged: Logged, definitions: list[Any], tools: ToolSet
+    ) -> Iterator[Moment]:
+        terms, messages, counts = self._terms, logged.conversation.messages, self._counts_of(tools)
+        model = terms.model or logged.model or DEFAULT_MODEL
+        profile = terms.profiles.of(model)
+        profile = profile.for_an_hour() if logged.caches_for_an_hour else profile
+        start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
+        system = max(sum(m.tokens for m in messages[:start]), terms.system_tokens)
+        system_id, pinned = hash(messages[:start]), terms.rules.pinned(tools)
+        draw, history, before, answers = self._random.random(), 0, 0, 0
+        for position, message in enumerate(messages[start:], start):
+            goes_on = any(m.role == "assistant" for m in messages[position + 1 : position + 2])
+            is_answer = message.role == "assistant" and (message.calls or not goes_on)
+            if is_answer and position >= max(logged.start, start + 1):
+                so_far = Conversation(messages[:position])
+                situation = Situation(
+                    tools=tools,
+                    selection=self._selector.select_from(
+                        so_far, definitions, tools, pinned, counts
+                    ),
+                    prompt=Prompt(system, system_id, history, before),
+                    model=model,
+                    profile=profile,
+                    now=message.at,
+                    required=pinned,
+                    carriers=profile.carriers,
+                    draw=draw,
+                    answers=answers,
+                )
+                yield (moment := Moment(number, logged, so_far, message, situation))
+                before, answers = history, answers + 1
+                if counts and moment.called:
+                    earlier = [tools.known(calls) for calls in so_far.answers]
+                    counts.add(Sighting.of(earlier, moment.called, message.at))
+            history += message.tokens
+
+    def _counts_of(self, tools: ToolSet) -> Counts | None:
+        if tools.digest not in self._owners:
+            recent = [*self._owners.values()][-_RECENT_CATALOGS:]
+            self._owners[tools.digest] = Owner.of(DEFAULT_NAME, tools.names, recent)
+        return self._counts[self._owners[tools.digest].name] if self._terms.learns else None

@@ -1,28 +1,53 @@
-"""The figures of a replay, and what they mean for switching masking on."""
+"""The figures of a replay, and what they mean."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
 from toolmask.core.errors import InputError
 from toolmask.core.logged import Logged
-from toolmask.core.model import Usage
+from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.selection import Reason
-from toolmask.evaluation.bill import Bill, Biller
+from toolmask.evaluation.bill import Bill, Biller, Served
+from toolmask.evaluation.decision import Month, decide, headline
 from toolmask.evaluation.intervals import Estimate, share
 from toolmask.evaluation.model_report import ModelReport
-from toolmask.evaluation.replay import CURVE_THRESHOLDS, NO_CALLS, Outcome, replay
+from toolmask.evaluation.outcomes import CURVE_THRESHOLDS, Outcome, outcomes_of
+from toolmask.evaluation.replay import NO_CALLS, NO_DEFINITIONS, Replay, Terms
+from toolmask.evaluation.spending import Spending, Spent, by_server
 from toolmask.selection.artifact import Artifact
 from toolmask.selector import Selector
 
-_SAFE_RECALL = 0.97
-_LONGEST_PLAN = 6
+USUAL_MONTH = 10_000
+_MONTH_SECONDS, _SHORTEST_SPAN = 30 * 86_400, 6 * 3600
+_LONGEST_PLAN, _FEW_CONVERSATIONS = 6, 10
 _MISSED_TOOLS, _EXAMPLES = 10, 2
+_STAGES, _SHORTEST_STAGE = 8, 10
+
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """What is known of the traffic, beside the conversations that are replayed."""
+
+    share: float = 1
+    """Of the logs' conversations, those that are replayed."""
+    monthly: int | None = None
+    caches: bool | None = None
+    servers: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """A point of the learning curve."""
+
+    conversations: int
+    """So far, at its end."""
+    extra_calls: float
+    top_5: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +94,9 @@ class Missed:
 class Report:
     method: str
     artifact: str
+    headline: list[str]
     verdict: str
+    next_command: str
     warnings: list[str]
     conversations: int
     overall: Figures
@@ -80,25 +107,46 @@ class Report:
     most_missed: list[Missed]
     recommender_usage: Usage
     bill: Bill
+    month: Month
+    learning: list[Stage]
+    by_server: list[Spent]
+    by_tool: list[Spent]
+    never_used: list[str]
+    asked_for: list[Missed]
+    """What the model would have to ask for, where `most_missed` is what the shortlist lacked."""
     curve: list[tuple[float, float]]
     """(share of tool tokens, recall), as a plain threshold on the probability falls."""
     transitions: list[tuple[str | None, str, int]]
     """(previous tool, next tool, count): from training, or from these logs if there was none."""
     answers: ModelReport | None = None
     """Of a real model, if one was asked."""
+    assumed: str = ""
+    """What stands in for logs, if there were none."""
 
 
 def evaluate(
     selector: Selector,
     logs: Sequence[Logged],
-    tools: list[Any] | None,
-    biller: Biller,
+    terms: Terms,
+    traffic: Traffic,
     progress: Progress = no_progress,
 ) -> Report:
-    billed = biller.billing(progress(logs, "Replaying"), tools)
-    outcomes = list(replay(selector, billed, tools, biller.rules))
+    times = [time for logged in logs for time in logged.times]
+    if is_timed := all(logged.times for logged in logs):
+        logs = sorted(logs, key=lambda logged: logged.times[0])
+    biller = Biller(terms.rules, is_timed, traffic.share, traffic.caches)
+    outcomes, served = list[Outcome](), defaultdict[int, list[Served]](list)
+    caching, unpriced, spending = Counter[CacheDepth](), set(), Spending()
+    for moment in Replay(selector, terms).moments(progress(logs, "Replaying")):
+        served[moment.conversation].append(request := biller.add(moment))
+        outcomes += outcomes_of(moment, request)
+        spending.add(moment.situation.tools, biller.tool_price)
+        caching[biller.own_cache(moment)] += 1
+        if moment.situation.profile.input_price is None:
+            unpriced.add(moment.situation.model)
     if not outcomes:
-        raise InputError(NO_CALLS)
+        has_calls = any(logged.conversation.calls for logged in logs)
+        raise InputError(NO_DEFINITIONS if has_calls and not served else NO_CALLS)
     plans = defaultdict(list)
     for outcome in outcomes:
         plans[outcome.conversation].append(outcome)
@@ -109,11 +157,36 @@ def evaluate(
     overall, bill = Figures.of(outcomes), biller.bill()
     recall = share([o.hit for o in outcomes], [o.conversation for o in outcomes])
     seen = count_trained_on(selector, [logs[number] for number in plans])
+    month = _month(traffic, len(served), max(times) - min(times) if is_timed else 0)
+    is_replaced = fmean(each.is_replaced for own in served.values() for each in own) > 0.1
+    decision = decide(bill.likeliest, recall if is_replaced else None, seen > len(plans) / 10)
+    calls = Counter(outcome.called for outcome in outcomes)
+    by_tool = spending.by_tool(month.times, calls)
+    own = caching.most_common(1)[0][0]
+    doubts = {
+        "the logs show no cache points; if your client sets them, give --cached": (
+            traffic.caches is None and own is CacheDepth.NONE
+        ),
+        "the logs hold no system prompt; if your agent has one, give --system-tokens": not (
+            terms.system_tokens or any(c.conversation.messages[0].role == "system" for c in logs)
+        ),
+        f"there is no price for {', '.join(sorted(unpriced))}; give --model or --profiles": unpriced,
+        "this client has a tool search of its own, which the gateway leaves alone; these figures "
+        "are for the client with that switched off": any(
+            "ToolSearch" in logged.conversation.calls for logged in logs
+        ),
+        "so few conversations give only a rough figure": len(served) < _FEW_CONVERSATIONS,
+    }
     return Report(
         method=selector.artifact.method,
         artifact=selector.version,
-        verdict=_verdict(recall, bill, trained_on=seen > len(plans) / 10),
-        warnings=_warnings(selector, logs, outcomes, seen, len(plans)),
+        headline=headline(bill.likeliest, month, own),
+        verdict=decision.verdict,
+        next_command=decision.command,
+        warnings=[
+            *_warnings(selector, logs, outcomes, seen, len(plans)),
+            *(doubt for doubt, applies in doubts.items() if applies),
+        ],
         conversations=len(plans),
         overall=overall,
         step_recall=recall,
@@ -123,9 +196,15 @@ def evaluate(
             for length in sorted(by_length)
         },
         reasons=dict(Counter(o.reason.value for o in outcomes).most_common()),
-        most_missed=_most_missed(outcomes),
+        most_missed=_most_missed(outcomes, lambda outcome: not outcome.hit),
         recommender_usage=sum((o.usage for o in outcomes), Usage()),
         bill=bill,
+        month=month,
+        learning=_stages(served, plans) if terms.learns else [],
+        by_server=by_server(by_tool, traffic.servers),
+        by_tool=by_tool,
+        never_used=[each.name for each in by_tool if not each.calls],
+        asked_for=_most_missed(outcomes, lambda outcome: outcome.was_asked_for),
         curve=_curve(outcomes),
         transitions=_transitions(selector.artifact, outcomes),
     )
@@ -136,19 +215,22 @@ def count_trained_on(selector: Selector, logs: Sequence[Logged]) -> int:
     return sum(logged.identity in trained_on for logged in logs)
 
 
-def _verdict(recall: Estimate, bill: Bill, trained_on: bool) -> str:
-    if trained_on:
-        return "Cannot tell: the artifact was trained on these logs. Evaluate on others."
-    if recall.value < _SAFE_RECALL:
-        return (
-            f"Keep masking off: it hides the needed tool in {1 - recall.value:.1%} of steps. "
-            "Train fused on more logs like these, or with a higher --recall."
-        )
-    if not bill.saves:
-        return "Keep masking off: it would save nothing."
-    if recall.low < _SAFE_RECALL:
-        return f"Too few steps to tell: recall may be as low as {recall.low:.1%}. Use more logs."
-    return f"Switch masking on: it shows the needed tool in {recall.value:.1%} of steps."
+def _month(traffic: Traffic, conversations: int, seconds: float) -> Month:
+    if traffic.monthly is None and seconds >= _SHORTEST_SPAN:
+        basis = f"at the rate of these {seconds / 86_400:.1f} days"
+        return Month(_MONTH_SECONDS / seconds / traffic.share, basis)
+    monthly = traffic.monthly or USUAL_MONTH
+    return Month(monthly / conversations, f"for {monthly:,} such conversations")
+
+
+def _stages(served: dict[int, list[Served]], plans: dict[int, list[Outcome]]) -> list[Stage]:
+    count = min(len(served) // _SHORTEST_STAGE, _STAGES)
+    stages, done = [], 0
+    for numbers in np.array_split([*served], count) if count > 1 else []:
+        ranks = [outcome.rank <= 5 for number in numbers for outcome in plans.get(number, [])]
+        extra = fmean(each.extra_calls for number in numbers for each in served[number])
+        stages.append(Stage(done := done + len(numbers), extra, fmean(ranks) if ranks else None))
+    return stages
 
 
 def _warnings(
@@ -158,17 +240,17 @@ def _warnings(
     failed = sum(o.reason is Reason.SELECTOR_FAILED for o in outcomes)
     warnings = [
         seen and f"{seen:,} of {total:,} conversations were trained on, which flatters the figures",
-        unknown and f"calls of tools that were not offered are left out: {unknown:,}",
+        unknown and f"calls of tools that were not offered are left out: {unknown:,} (see --tools)",
         failed and f"the selector failed, and showed every tool, in {failed:,} of the steps",
         selector.note,
     ]
     return [warning for warning in warnings if isinstance(warning, str)]
 
 
-def _most_missed(outcomes: list[Outcome]) -> list[Missed]:
+def _most_missed(outcomes: list[Outcome], is_miss: Callable[[Outcome], bool]) -> list[Missed]:
     calls, misses = Counter(o.called for o in outcomes), defaultdict(list)
     for outcome in outcomes:
-        if not outcome.hit:
+        if is_miss(outcome):
             misses[outcome.called].append({"source": outcome.source, "request": outcome.request})
     worst = sorted(misses, key=lambda tool: -len(misses[tool]))[:_MISSED_TOOLS]
     return [

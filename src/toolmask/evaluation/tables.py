@@ -1,10 +1,15 @@
 """A report as tables of text, for the terminal and the page alike."""
 
+import textwrap
 from dataclasses import dataclass
 
-from toolmask.evaluation.bill import Bill
+from toolmask.core.printing import printable
+from toolmask.evaluation.bill import APART, AS_LOGGED, BUSY, CACHED, TODAY
+from toolmask.evaluation.decision import money
 from toolmask.evaluation.model_report import Choices, ModelReport
-from toolmask.evaluation.report import Report
+from toolmask.evaluation.report import Missed, Report
+from toolmask.evaluation.spending import Spent
+from toolmask.policy.rules import Policy
 
 _PER_STEP = {
     "Tools": ("tools_shown", ".1f"),
@@ -26,6 +31,15 @@ class Table:
     note: str = ""
 
 
+_MOST_ROWS, _MOST_NAMES, _WIDTH = 10, 12, 100
+_ROW_NAMES = {TODAY: "Today", CACHED: "Caching alone", Policy.CHEAPEST: "toolmask"}
+_TIMETABLES = {
+    AS_LOGGED: "at the logs' own times",
+    BUSY: "if conversations follow one another closely",
+    APART: "if conversations are an hour apart",
+}
+
+
 def heading(report: Report) -> str:
     selector = (
         report.method
@@ -35,7 +49,96 @@ def heading(report: Report) -> str:
     return f"{selector} on {report.overall.steps:,} steps of {report.conversations:,} conversations"
 
 
-def tables(report: Report) -> list[Table]:
+def bill_tables(report: Report) -> list[Table]:
+    bill = report.bill
+    return [
+        Table(
+            f"Dollars a month, {_TIMETABLES[spacing]}",
+            ["", "Dollars", "Of today's", "Of caching's tokens", "Extra calls"],
+            [
+                [
+                    name,
+                    _dollars((rows[row].dollars or 0) * report.month.times),
+                    f"{rows[row].ratio / rows[TODAY].ratio:.0%}",
+                    f"{rows[row].token_ratio:.0%}",
+                    f"{rows[row].extra_calls:.0%}",
+                ]
+                for row, name in _ROW_NAMES.items()
+            ],
+            f"From {bill.model_calls:,} calls of {bill.model}, input and output."
+            if rows is bill.likeliest
+            else "",
+        )
+        for spacing, rows in bill.charges.items()
+    ]
+
+
+def learning_table(report: Report) -> Table:
+    return Table(
+        "How it learns",
+        ["After conversations", "Extra calls", "Tool among the best five"],
+        [
+            [f"{stage.conversations:,}", f"{stage.extra_calls:.0%}", _optional(stage.top_5, ".0%")]
+            for stage in report.learning
+        ],
+        "It starts from nothing and counts tool names. Each row is of the latest conversations.",
+    )
+
+
+def tool_tables(report: Report) -> list[Table]:
+    def spent(title: str, kind: str, rows: list[Spent]) -> Table:
+        columns = 4 if report.assumed else 5
+        cells = [
+            [r.name, f"{r.tools:,}", f"{r.tokens:,}", _dollars(r.dollars), f"{r.calls:,}"][:columns]
+            for r in rows[:_MOST_ROWS]
+        ]
+        header = [kind, "Tools", "Tokens", "Dollars a month", "Calls"][:columns]
+        if kind == "Tool":
+            header, *cells = ([first, *rest] for first, _, *rest in (header, *cells))
+        more = len(rows) - len(cells)
+        return Table(title, header, cells, f"And {more:,} more; --json has all." if more else "")
+
+    servers = [row for row in report.by_server if len(report.by_server) > 1]
+    costs = [
+        spent("What each server's definitions cost today", "Server", servers),
+        spent("The dearest tools", "Tool", report.by_tool),
+    ]
+    if report.assumed:
+        return costs
+    unused = [row for row in report.by_tool if not row.calls]
+    names = ", ".join(row.name for row in unused[:_MOST_NAMES])
+    never = [
+        ["Tools", f"{len(unused):,} of {len(report.by_tool):,}"],
+        ["Tokens", f"{sum(row.tokens for row in unused):,}"],
+        ["Dollars a month", _dollars(sum(row.dollars for row in unused))],
+    ]
+    return [
+        *costs,
+        Table("Never used", [], never if unused else [], f"The dearest of them: {names}."),
+        _misses(
+            "What the model would have to ask for",
+            report.asked_for,
+            "Each is one short call. --pin keeps a tool loaded.",
+        ),
+    ]
+
+
+def _dollars(dollars: float | None) -> str:
+    return money(dollars) if dollars else "no price"
+
+
+def _misses(title: str, missed: list[Missed], note: str) -> Table:
+    rows = [
+        [*(["", ""] if index else [m.tool, f"{m.misses} of {m.calls}"]), *example.values()]
+        for m in missed
+        for index, example in enumerate(m.examples)
+    ]
+    return Table(title, ["Tool", "Missed", "Example", "Request"], rows, note)
+
+
+def ranking_tables(report: Report) -> list[Table]:
+    if report.assumed:
+        return []
     overall, usage = report.overall, report.recommender_usage
     summary = [
         ["Recall per step", f"{report.step_recall:.1%}"],
@@ -54,21 +157,23 @@ def tables(report: Report) -> list[Table]:
         ]
         for length, f in {**report.by_plan_length, "all": overall}.items()
     ]
-    missed = [
-        [m.tool, f"{m.misses} of {m.calls}", example["source"], example["request"]]
-        if index == 0
-        else ["", "", example["source"], example["request"]]
-        for m in report.most_missed
-        for index, example in enumerate(m.examples)
-    ]
-    every = [
-        Table("Summary, with 95% intervals", [], summary),
-        *_bills(report.bill),
-        Table("By plan length", ["Calls", "Steps", "Recall", "Top-1", "MRR", "F1", "Shown"], plans),
-        Table("Most often missed", ["Tool", "Missed", "Example", "Request"], missed),
+    return [
+        Table(
+            f"The shortlist: {heading(report)}",
+            [],
+            summary,
+            "The library returns this list, and it replaces the tools of a model that cannot "
+            "append. Recall is how often it held the tool that was called, with a 95% interval.",
+        ),
+        Table(
+            "The ranking, by the number of calls in a conversation",
+            ["Calls", "Steps", "Recall", "Top-1", "MRR", "F1", "Shown"],
+            plans,
+            "Top-1 is how often the called tool ranked first, and MRR the mean of 1 / its rank. "
+            "F1 falls as the list grows. Shown is the list's length.",
+        ),
         *(model_tables(report.answers) if report.answers else []),
     ]
-    return [table for table in every if table.rows]
 
 
 def model_tables(report: ModelReport) -> list[Table]:
@@ -105,36 +210,20 @@ def _optional(value: object, spec: str) -> str:
     return "-" if value is None else format(value, spec)
 
 
-def _bills(bill: Bill) -> list[Table]:
-    return [
-        Table(
-            f"Input bill for {bill.model_calls:,} calls of {bill.model}, conversations {spacing}",
-            ["Policy", "Tokens", "Dollars", "To cached", "Shown at first try"],
-            [
-                [
-                    *(row, f"{charge.tokens:,}"),
-                    "no price" if charge.dollars is None else f"{charge.dollars:,.4f}",
-                    *(f"{charge.ratio:.2f}", f"{charge.recall:.1%}"),
-                ]
-                for row, charge in charges.items()
-            ],
-        )
-        for spacing, charges in bill.charges.items()
-    ]
-
-
 def as_text(report: Report) -> str:
-    lines = [heading(report), *(f"Warning: {printable(warning)}" for warning in report.warnings)]
-    for table in tables(report):
-        rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows) if row]
+    lines = [*filter(None, [report.assumed]), *report.headline, "", report.verdict]
+    lines += [f"Note: {warning}." for warning in report.warnings]
+    parts = *bill_tables(report), learning_table(report), *tool_tables(report)
+    for table in (table for table in (*parts, *ranking_tables(report)) if table.rows):
+        rows = [[*map(_cell, row)] for row in (table.header, *table.rows) if row]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", printable(table.title)]
+        lines += ["", table.title]
         lines += ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines += [f"  {table.note}"] if table.note else []
-    answers = [printable(report.answers.summary)] if report.answers else []
-    return "\n".join([*lines, "", report.bill.summary, report.verdict, *answers])
+        lines += textwrap.wrap(table.note, _WIDTH, initial_indent="  ", subsequent_indent="  ")
+    lines += ["", report.answers.summary] if report.answers else []
+    lines += ["", "Run next:", f"  {report.next_command}"] if report.next_command else []
+    return "\n".join(map(printable, lines))
 
 
-def printable(text: str) -> str:
-    """Someone else's text, unable to steer a terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+def _cell(text: str) -> str:
+    return printable(text if len(text) <= _WIDTH else f"{text[:_WIDTH]}...")

@@ -51,6 +51,10 @@ class Gateway:
     ) -> None:
         keys, step, layout = step_of(plan, outcome, delivery, record)
         writes = [self.planner.sessions.remember(keys, step, layout, record)]
+        request, learning = plan.request, self.planner.learning
+        if learning and not plan.state.situation.duplicate:  # A retry counts once.
+            earlier = request.conversation.answers
+            writes.append(learning.note(request.agent, request.tools, earlier, step.calls, record))
         if self.capture:
             writes.append(
                 self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)

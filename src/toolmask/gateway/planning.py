@@ -4,9 +4,11 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from cachetools import LRUCache, TTLCache
 
+from toolmask.core.conversation import Conversation
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Carrier
@@ -17,7 +19,8 @@ from toolmask.core.selection import Reason, Selection
 from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
-from toolmask.core.tool import Names
+from toolmask.core.tool import Names, ToolSet
+from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.request import Request
@@ -38,7 +41,6 @@ from toolmask.upstreams.upstream import Upstream
 
 _ACCOUNTS = 1024
 _QUIRKS, _QUIRK_SECONDS = 4096, 3600
-_HOUR_SECONDS, _HOUR_WRITE = 3600, 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +60,7 @@ class Planner:
     live: LiveRelease
     selector: TimedSelector
     sessions: Sessions
+    learning: Learning | None
     models: Models
     upstream: Upstream
     demonstrations: Demonstrations
@@ -132,12 +135,26 @@ class Planner:
             return Policy.CACHE if known.policy in (Policy.CACHE, Policy.OBSERVE) else self.policy
         return self.policy if share >= 1 or random.random() < share else Policy.CACHE
 
+    async def ranked(
+        self,
+        agent: str,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Names,
+        record: Record,
+    ) -> Selection:
+        counts = await self.learning.counts(agent, tools, record) if self.learning else None
+        return await self.selector.recorded(
+            conversation, definitions, tools, always, counts, record
+        )
+
     async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
         tools, conversation = request.tools, request.conversation
         # A caller's own find_tools is how its model reaches for more, so it is never hidden.
         required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
-        selected = self.selector.recorded(
-            conversation, request.definitions, tools, required, record
+        selected = self.ranked(
+            request.agent, conversation, request.definitions, tools, required, record
         )
         if tools.names or request.continues:
             remembered = self.sessions.recall(request, record)
@@ -171,6 +188,7 @@ class Planner:
             required=required,
             previous=recalled.previous if layout or is_same_setting else None,
             layout=layout,
+            twin=recalled.twin,
             carriers=self.suspensions.usable(request.caller_key, model, carriers),
             answers=len(request.lineage.answers)
             + (len(layout.past) if layout and request.continues else 0),
@@ -204,9 +222,7 @@ class Planner:
     async def _profile(self, request: Request, model: str) -> ModelProfile:
         """On the terms of the client's own cache points."""
         profile = await self.models.profile(model)
-        if request.caches_for_an_hour and profile.cache_points == "anywhere":
-            return replace(profile, cache_seconds=_HOUR_SECONDS, cache_write=_HOUR_WRITE)
-        return profile
+        return profile.for_an_hour() if request.caches_for_an_hour else profile
 
     async def _within_window(
         self, request: Request, policy: MaskPolicy, situation: Situation

@@ -7,6 +7,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json
+from toolmask.core.keys import key_name
 from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason
 from toolmask.core.tool import NO_TOOLS, Names, ToolSet
@@ -91,6 +92,10 @@ class Request:
             caches_for_an_hour=caches_for_an_hour(body),
             offered=len(tools.names),
         )
+
+    @property
+    def agent(self) -> str:
+        return key_name(self.caller_key)
 
     @property
     def setting(self) -> str:

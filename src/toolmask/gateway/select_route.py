@@ -7,6 +7,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import expect, optional
@@ -17,6 +18,8 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.lineage import digest
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list
+
+_MOST_NEW_CALLS = 8
 
 
 async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) -> Json:
@@ -38,7 +41,8 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
 
     await planner.live.refresh()
     pinned = planner.rules.pinned(tools)
-    selection = await planner.selector.recorded(whole, definitions, tools, pinned, record)
+    agent = key_name(caller_key)
+    selection = await planner.ranked(agent, whole, definitions, tools, pinned, record)
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
@@ -49,6 +53,12 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
         position, version = time.time_ns() // 1000, selector.version if selector else ""
         step = Step(position, turn, tools.known(sent.calls), tuple(selection.names), version)
         await planner.sessions.add(key, step, record)
+        # Only a session tells which calls are new, and so can be counted once.
+        if planner.learning and history is not None:
+            earlier = [each.calls for each in history]
+            for name in step.calls[-_MOST_NEW_CALLS:]:
+                await planner.learning.note(agent, tools, earlier, (name,), record)
+                earlier.append((name,))
     answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
     return answer | {"note": selector.note} if selector and selector.note else answer
 

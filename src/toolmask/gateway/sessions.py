@@ -1,28 +1,19 @@
-"""The session store, as requests use it. A failing or slow store never holds one up for long."""
+"""The session store, as requests use it."""
 
 import asyncio
-import logging
-import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Layout
 from toolmask.core.record import Record
 from toolmask.core.store import SessionStore, Step
-from toolmask.core.threads import Threads, in_thread
-from toolmask.core.waits import Waits
+from toolmask.core.threads import in_thread
 from toolmask.gateway import sealing
+from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.lineage import Key, key_of_format_2
 from toolmask.gateway.request import Request
 
-T = TypeVar("T")
-
-_log = logging.getLogger("toolmask")
-_THREADS = 64
-_TIMEOUTS_BEFORE_PAUSE = 3
 _VARIANTS = 8
 
 
@@ -32,17 +23,17 @@ class Recalled:
     layout: Layout | None = None
     same: Step | None = None
     """The latest answer to this very request."""
+    twin: Layout | None = None
+    """Behind an earlier answer in words to this very request, which another may equal."""
     failed: bool = False
 
 
 class Sessions:
     def __init__(
-        self, store: SessionStore, waits: Waits, spare: SessionStore | None = None
+        self, store: SessionStore, guarded: Guarded, spare: SessionStore | None = None
     ) -> None:
         """`spare` is in memory, and keeps this process's layouts through an outage."""
-        self._store, self._waits, self._spare = store, waits, spare
-        self._threads = Threads(_THREADS, "store")
-        self._timeouts, self._paused_until = 0, 0.0
+        self._store, self._guarded, self._spare = store, guarded, spare
         self._writes_fail = False
 
     async def recall(self, request: Request, record: Record) -> Recalled:
@@ -59,7 +50,10 @@ class Sessions:
         # What cannot be stored must not be begun.
         if found is None or (not found.previous and (same is None or self._writes_fail)):
             return Recalled(failed=True)
-        return replace(found, same=_latest(same or []))
+        spoken = _latest([s for s in same or [] if not s.calls and s.setting == request.setting])
+        sealed, secret = spoken and spoken.sealed, request.lineage.own.secret
+        twin = await in_thread(partial(sealing.opened, sealed, secret)) if sealed else None
+        return replace(found, same=_latest(same or []), twin=twin)
 
     def _earlier(self, request: Request, store: SessionStore) -> Recalled:
         lineage = request.lineage
@@ -123,23 +117,6 @@ class Sessions:
     async def steps(self, key: str, record: Record) -> list[Step] | None:
         """None if the store cannot say."""
         return await self._guarded(lambda: self._store.steps(key), record)
-
-    async def _guarded(self, work: Callable[[], T], record: Record) -> T | None:
-        if time.monotonic() < self._paused_until:
-            record.store_error = "Paused"
-            return None
-        started = time.monotonic()
-        try:
-            result = await self._threads.run(work, self._waits.store)
-        except Exception as error:
-            record.store_error = type(error).__name__
-            _log.error("the session store failed: %s", str(error) or record.store_error)
-            self._timeouts += time.monotonic() - started > self._waits.store / 2
-            if self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
-                self._paused_until = time.monotonic() + self._waits.store_pause
-            return None
-        self._timeouts = 0
-        return result
 
 
 def _with_layout(keys: list[Key], step: Step, layout: Layout) -> dict[str, Step]:

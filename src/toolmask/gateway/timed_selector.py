@@ -12,6 +12,7 @@ from toolmask.core.threads import Threads
 from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
 from toolmask.gateway.live import LiveRelease
+from toolmask.selection.counts import Counts
 
 _log = logging.getLogger("toolmask")
 _THREADS = 32
@@ -28,13 +29,14 @@ class TimedSelector:
         definitions: list[Any],
         tools: ToolSet,
         always: Collection[str] = (),
+        counts: Counts | None = None,
     ) -> Selection:
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
         if (selector := self._live.selector) is None:
             return Selection.unranked(definitions, tools, Reason.NO_ARTIFACT)
         work = partial(
-            selector.select_from, conversation, definitions, tools, always, self._seconds
+            selector.select_from, conversation, definitions, tools, always, counts, self._seconds
         )
         try:
             return await self._threads.run(work, self._seconds + self._waits.ranking)
@@ -50,17 +52,19 @@ class TimedSelector:
         definitions: list[Any],
         tools: ToolSet,
         always: Collection[str],
+        counts: Counts | None,
         record: Record,
     ) -> Selection:
         if selector := self._live.selector:
             record.method, record.artifact = selector.artifact.method, selector.version
         record.artifact_fault = True if self._live.fault else None
         with record.timing("select"):
-            selection = await self.select(conversation, definitions, tools, always)
+            selection = await self.select(conversation, definitions, tools, always, counts)
         record.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
         record.fallback_level, record.history_length = selection.level, len(conversation.calls)
         record.offered, record.shortlisted = len(selection.offered), len(selection.names)
         record.confidence = round(selection.ranking[0][1], 3) if selection.ranking else None
+        record.learned_from = selection.learned_from or None
         record.tokens_offered = selection.tokens_offered
         record.tokens_shortlisted = selection.tokens_shown
         record.recommender_input_tokens = selection.usage.input_tokens or None

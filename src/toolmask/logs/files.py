@@ -6,8 +6,9 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING, Any
@@ -20,6 +21,16 @@ if TYPE_CHECKING:
 _LOG_NAME = re.compile(r"[^.].*\.(json|jsonl|ndjson|log|gz)", re.IGNORECASE)
 # Bedrock puts a body over 100 KB in a file of its own, which the call's record names.
 _SIDE_FILE = re.compile(r".*[/\\]data[/\\][^/\\]+_(input|output)[^/\\]*")
+_AT_ONCE = 16
+_OTHER_FILES = {
+    b"PAR1": "Parquet; convert it to JSON Lines",
+    b"PK\x03\x04": "a zip archive or a spreadsheet; unpack it, or export JSON",
+    b"SQLite format": "an SQLite database; export JSON",
+    rb"\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ": "a compressed file that is not gzip; unpack it",
+    rb"(?s)\n.{1,40}[\x02-\x08\x0c\x10-\x1a].*service\.name": "protobuf; export OTLP JSON",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "HTML or XML; export JSON",
+    rb'(\xef\xbb\xbf)?("?[@a-zA-Z][\w.]*"?[,;\t])+"?[@a-zA-Z][\w.]*"?[,;\t\r\n]': "CSV; export JSON",
+}
 UNDECODABLE = "\udcff"
 """Stands for bytes that are no text, so that only the record that has them is lost."""
 codecs.register_error("toolmask", lambda error: (UNDECODABLE, getattr(error, "end", 0)))
@@ -30,6 +41,7 @@ class LogFiles:
         """`ignored` files, such as the catalog, are passed over where they lie in a folder."""
         self._ignored = {path.resolve() for path in ignored}
         self._side_files: dict[str, str] = {}
+        self._fetched: dict[str, Future[bytes | None]] = {}
         found = [name for source in sources for name in self._expand(source)]
         self.names = list({_place(name): name for name in found}.values())
 
@@ -37,15 +49,33 @@ class LogFiles:
     def open(self, name: str) -> Iterator[IO[str]]:
         try:
             with ExitStack() as stack:
-                source = self._s3.open(name) if _in_s3(name) else Path(name).open("rb")  # noqa: SIM115
-                data: Any = stack.enter_context(source)
+                data: Any = stack.enter_context(self._binary(name))
                 if data.peek(2).startswith(b"\x1f\x8b"):
                     data = stack.enter_context(gzip.open(data))
+                start = data.peek(200)[:200]
+                for pattern, likely in _OTHER_FILES.items():
+                    if re.match(pattern, start):
+                        raise InputError(f"{name} looks like {likely}")
                 encoding = json.detect_encoding(data.peek(4)[:4])
                 yield io.TextIOWrapper(data, encoding, "toolmask", newline="")
         except (EOFError, OSError, zlib.error) as error:
             cause = getattr(error, "strerror", None) or f"damaged gzip data: {error}"
             raise InputError(f"cannot read {name}: {cause}") from error
+
+    def fetching(self, names: Iterable[str]) -> Iterator[str]:
+        """Passes the names on, while the next small objects are fetched from S3."""
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            for position, name in enumerate(names):
+                for later in filter(_in_s3, self.names[position : position + _AT_ONCE]):
+                    if later not in self._fetched:
+                        self._fetched[later] = pool.submit(self._s3.read_if_small, later)
+                yield name
+
+    def _binary(self, name: str) -> AbstractContextManager[Any]:
+        if not _in_s3(name):
+            return Path(name).open("rb")
+        content = fetched.result() if (fetched := self._fetched.pop(name, None)) else None
+        return self._s3.open(name) if content is None else io.BufferedReader(io.BytesIO(content))
 
     def text(self, name: str) -> str:
         with self.open(name) as file:

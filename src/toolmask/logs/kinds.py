@@ -1,46 +1,116 @@
 """The kinds of log record, each read into a conversation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
+
+from cachetools import LRUCache
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.core.logged import CAPTURE_FORMAT
-from toolmask.core.shapes import expect, objects, optional, parse_json, quoted
+from toolmask.core.logged import CAPTURE_FORMAT, Logged
+from toolmask.core.shapes import expect, given, objects, optional, parse_json, quoted
 from toolmask.core.tokens import tokens
-from toolmask.protocols.logged import is_request, read_exchange
+from toolmask.logs.parsed import Parsed, exchange, first
+from toolmask.protocols.dialects import decoded, sharegpt_request
+from toolmask.protocols.logged import is_request, with_history
 
 SideFile = Callable[[str], str]
 
+_STORED_ANSWERS = 500
+_TIMES = ("timestamp", "time", "created_at", "start_time", "startTime")
+_OTHER_FORMATS = {
+    "mcpServers": "an MCP configuration; `toolmask catalog` lists its tools, for --tools",
+    "inputSchema": "a tool's definition; give that file as --tools",
+    "input_schema": "a tool's definition; give that file as --tools",
+    "function": "a tool's definition; give that file as --tools",
+    "tools": "a catalog; give that file as --tools",
+    "traceID": "a Jaeger trace; export it as OTLP JSON",
+    "spanID": "a Jaeger trace; export it as OTLP JSON",
+    "localEndpoint": "a Zipkin span; export it as OTLP JSON",
+    "subsegments": "an X-Ray segment; export the spans from CloudWatch's aws/spans",
+    "Segments": "an X-Ray trace; export the spans from CloudWatch's aws/spans",
+    "mapping": "an export of ChatGPT's chats, which has no agent's tool calls",
+    "log": "a browser's HAR file; write each request and response as a record",
+    "route": "toolmask's own log, which holds no text; `serve --capture` keeps that",
+    "htmlPath": "a Langfuse trace with no observations; export the observations",
+    "projectId": "a Langfuse trace or score; export the observations",
+    "project_id": "a Langfuse trace or score; export the observations",
+}
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
-    conversation: Conversation
-    tools: list[Any]
-    is_one_call: bool
-    """A record of one model call, whose history other records hold too."""
-    masked: bool = False
+
+class Records:
+    """Of the formats in which one record holds a conversation, or one model call."""
+
+    def __init__(self) -> None:
+        self._stored = LRUCache[str, list[Any]](_STORED_ANSWERS)
+
+    def parse(self, record: Any, side_file: SideFile) -> Parsed | None:
+        """None for a part of a trace that is no model call."""
+        if isinstance(record, list):
+            return exchange(record, None)
+        record = expect(record, dict, "a record")
+        at, model = first(record, *_TIMES), first(record, "model", "modelId")
+        if record.get("schemaType") == "ModelInvocationLog":
+            request, response = (_body(record, side, side_file) for side in ("input", "output"))
+            return exchange(request, response or {}, at, model, record.get("input"))
+        if (version := record.get("toolmask_capture")) is not None:
+            if version != CAPTURE_FORMAT:
+                raise InputError(
+                    f"a capture of format {quoted(version)}; upgrade toolmask to read it"
+                )
+            step = exchange(
+                record.get("request"), record.get("response"), record.get("sent_at"), model
+            )
+            return step.but(masked=bool(record.get("masked")))
+        if "task_nodes" in record or "tool_nodes" in record:
+            return _plan(record)
+        if "conversations" in record:
+            return exchange(sharegpt_request(record), None)
+        if "run_type" in record:
+            return _langsmith(record, at) if record["run_type"] == "llm" else None
+        if record.keys() & {"traceId", "trace_id"} and str(record.get("type", "")).isupper():
+            return _langfuse(record, at) if record["type"] == "GENERATION" else None
+        request = record if is_request(record) else record.get("request")
+        if not (is_request(request) or isinstance(request, list)):
+            raise _not_understood(record)
+        response = record.get("response")
+        return exchange(with_history(request, response, self._stored), response, at, model)
 
 
-def parse_record(record: Any, side_file: SideFile) -> Parsed:
-    if isinstance(record, list):
-        return _exchange(record, None)
-    record = expect(record, dict, "a record")
-    if record.get("schemaType") == "ModelInvocationLog":
-        return _exchange(
-            _body(record, "input", side_file), _body(record, "output", side_file) or {}
-        )
-    if (version := record.get("toolmask_capture")) is not None:
-        if version != CAPTURE_FORMAT:
-            raise InputError(f"a capture of format {quoted(version)}; upgrade toolmask to read it")
-        step = _exchange(record.get("request"), record.get("response"))
-        return replace(step, masked=bool(record.get("masked")))
-    if "task_nodes" in record or "tool_nodes" in record:
-        return _plan(record)
-    request = record if is_request(record) else record.get("request")
-    return _exchange(request, record.get("response"))
+def _not_understood(record: Json) -> InputError:
+    if likely := next((what for key, what in _OTHER_FORMATS.items() if key in record), None):
+        return InputError(f"no 'messages': this looks like {likely}")
+    keys = quoted(", ".join([*record][:6]))
+    return InputError(f"no 'messages', and in no format that is known; its keys are {keys}")
+
+
+def _langsmith(run: Json, at: Any) -> Parsed:
+    inputs, outputs, extra = (
+        optional(decoded(run.get(key)), dict, key) for key in ("inputs", "outputs", "extra")
+    )
+    if not inputs:
+        raise InputError("a LangSmith run with no inputs; export those too")
+    parameters, metadata = given(extra, "invocation_params", dict), given(extra, "metadata", dict)
+    request = {"tools": parameters.get("tools")} | inputs
+    return exchange(request, outputs, at, metadata.get("ls_model_name"), metadata)
+
+
+def _langfuse(generation: Json, at: Any) -> Parsed:
+    # Its exports hold JSON as text, and some hold that text as JSON again.
+    request, response = (_undoubled(generation.get(key)) for key in ("input", "output"))
+    if not request:
+        raise InputError("a Langfuse generation with no input; export the `io` fields too")
+    if isinstance(request, str) and request.startswith(('[{"', '{"')):
+        raise InputError("a Langfuse generation whose input is cut short")
+    model = first(generation, "model", "providedModelName", "provided_model_name")
+    usage = first(generation, "usageDetails", "usage_details")
+    return exchange(request, response or {}, at, model, decoded(usage))
+
+
+def _undoubled(value: Any) -> Any:
+    is_quoted = isinstance(value, str) and value.startswith(('"[', '"{'))
+    return decoded(parse_json(value, "a field") if is_quoted else value)
 
 
 def _body(record: Json, side: str, side_file: SideFile) -> Any:
@@ -48,10 +118,6 @@ def _body(record: Json, side: str, side_file: SideFile) -> Any:
     if url := optional(part.get(f"{side}BodyS3Path"), str, f"{side}BodyS3Path"):
         return parse_json(side_file(url), url)
     return part.get(f"{side}BodyJson")
-
-
-def _exchange(request: Any, response: Any) -> Parsed:
-    return Parsed(*read_exchange(request, response), is_one_call=response is not None)
 
 
 def _plan(record: Json) -> Parsed:
@@ -72,4 +138,4 @@ def _plan(record: Json) -> Parsed:
         name = next((name for name in waiting if name not in blocked), waiting[0])
         waiting.remove(name)
         messages += [Message("assistant", calls=(name,)), Message("tool")]
-    return Parsed(Conversation(tuple(messages)), [], is_one_call=False)
+    return Parsed(Logged(Conversation(tuple(messages)), ""), shares_history=False)

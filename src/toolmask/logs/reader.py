@@ -1,22 +1,36 @@
-"""Reads logs into conversations, counting each call once."""
+"""Reads logs into conversations, a record at a time."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from cachetools import LRUCache
+
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import compact_json
-from toolmask.core.logged import Logged, prefix_identities
+from toolmask.core.logged import Logged
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.shapes import check_depth
 from toolmask.core.tool import Tool
 from toolmask.logs.files import LogFiles
-from toolmask.logs.kinds import Parsed, parse_record
+from toolmask.logs.kinds import Records
+from toolmask.logs.merging import Merger, Sampling
+from toolmask.logs.parsed import Parsed
 from toolmask.logs.records import split_records
+from toolmask.logs.spans import read_span
+from toolmask.logs.traces import Found, Traces
+from toolmask.logs.transcripts import Transcript
+from toolmask.logs.wrappers import unwrapped
 from toolmask.protocols.tools import read_tools, tool_list
+
+_CATALOG_CHARS = 16 * 2**20
+_NO_MESSAGES = (
+    "these are traces or transcripts with no model's messages and no tool's run in them; "
+    "switch on the capture of content, and export the model's calls too"
+)
 
 
 @dataclass
@@ -26,6 +40,15 @@ class Logs:
     """All that the records offered, each in its latest wording."""
     records: int = 0
     left_out: int = 0
+    share: float = 1
+    """Of all conversations, those that were kept."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Catalog:
+    definitions: list[Any]
+    tools: dict[str, Tool]
+    chars: int
 
 
 def read_logs(
@@ -33,64 +56,75 @@ def read_logs(
     on_problem: Callable[[str], None],
     ignored: Collection[Path] = (),
     progress: Progress = no_progress,
+    sampling: Sampling | None = None,
 ) -> Logs:
     """`on_problem` is told the file, line and cause of each record that is left out."""
-    files, logs, merger = LogFiles(sources, ignored), Logs(), _Merger()
-    catalogs: dict[bytes, tuple[list[Any], dict[str, Tool]]] = {}
-    for name in progress(files.names, "Reading"):
-        for line, record in _records(files, name):
-            logs.records += 1
-            try:
-                if isinstance(record, InputError):
-                    raise record
-                check_depth(record, "the record")
-                parsed = parse_record(record, partial(files.side_file, log=name))
-                key = hashlib.sha256(compact_json(parsed.tools).encode()).digest()
-                if key not in catalogs:
-                    read = read_tools(tool_list(parsed.tools))
-                    catalogs[key] = parsed.tools, {tool.name: tool for tool in read}
-            except InputError as error:
-                logs.left_out += 1
-                on_problem(f"{name}:{line}: {error}")
-                continue
-            definitions, tools = catalogs[key]  # One copy for all the records that share it.
-            logs.tools |= tools
-            logged = Logged(
-                parsed.conversation, f"{name}:{line}", definitions or None, 0, parsed.masked
-            )
-            merger.add(logged, parsed)
-    logs.conversations = merger.conversations()
+    files, logs, merger = LogFiles(sources, ignored), Logs(), Merger(sampling or Sampling())
+    catalogs = LRUCache[bytes, _Catalog](_CATALOG_CHARS, lambda c: min(c.chars, _CATALOG_CHARS))
+
+    def keep(source: str, parsed: Parsed) -> None:
+        definitions = parsed.logged.tools or []
+        key = hashlib.sha256(text := compact_json(definitions).encode()).digest()
+        if is_new := key not in catalogs:
+            tools = {tool.name: tool for tool in read_tools(tool_list(definitions))}
+            catalogs[key] = _Catalog(definitions, tools, len(text))
+        catalog = catalogs[key]  # One copy for all the records that share it.
+        logs.tools |= catalog.tools
+        parsed = parsed.but(source=source, tools=catalog.definitions or None)
+        merger.add(parsed, key, is_new * catalog.chars)
+
+    for source, found in _found(files, logs, progress):
+        try:
+            if isinstance(found, InputError):
+                raise found
+            keep(source, found)
+        except InputError as error:
+            logs.left_out += 1
+            on_problem(f"{source}: {error}")
+    logs.conversations, logs.share = merger.conversations(), merger.share
+    if logs.records and not (logs.conversations or logs.left_out):
+        on_problem(f"{files.names[0]}: {_NO_MESSAGES}")
     return logs
 
 
-def _records(files: LogFiles, name: str) -> Iterator[tuple[int, Any]]:
-    with files.open(name) as file:
-        yield from split_records(file, name)
+def _found(files: LogFiles, logs: Logs, progress: Progress) -> Iterator[Found]:
+    traces, records = Traces(), Records()
+
+    def read(record: Any, source: str, name: str, transcript: Transcript) -> Iterator[Found]:
+        if isinstance(record, dict) and transcript.takes(record):
+            yield from transcript.add(record, source)
+        elif parsed := records.parse(record, partial(files.side_file, log=name)):
+            yield source, parsed
+
+    for name in files.fetching(progress(files.names, "Reading")):
+        transcript = Transcript()
+        with files.open(name) as file:
+            for line, outer in split_records(file, name):
+                source = f"{name}:{line}"
+                for record in _each(outer):
+                    logs.records += 1
+                    try:
+                        if isinstance(record, InputError):
+                            raise record
+                        if _may_be_span(record) and (span := read_span(record, source)):
+                            yield from traces.add(span)
+                        else:
+                            yield from read(record, source, name, transcript)
+                    except InputError as error:
+                        yield source, error
+        yield from transcript.finish()
+    yield from traces.finish()
 
 
-class _Merger:
-    """Keeps the longest record of each conversation, in whatever order the records come."""
+def _each(outer: Any) -> Iterator[Any]:
+    try:
+        check_depth(outer, "the record")
+    except InputError as error:
+        yield error
+    else:
+        yield from unwrapped(outer)
 
-    def __init__(self) -> None:
-        self._longest: dict[int, list[tuple[Logged, bool]]] = {}
-        self._continued: set[int] = set()
 
-    def add(self, logged: Logged, parsed: Parsed) -> None:
-        *prefixes, whole = prefix_identities(logged.conversation)
-        self._continued.update(prefixes)
-        for prefix in prefixes:
-            self._longest.pop(prefix, None)
-        if whole not in self._continued:
-            self._longest.setdefault(whole, []).append((logged, parsed.is_one_call))
-
-    def conversations(self) -> list[Logged]:
-        """Records of single calls that open alike are retries or forks, and share those steps."""
-        conversations, counted = [], set[int]()
-        for logged, is_one_call in (entry for alike in self._longest.values() for entry in alike):
-            if is_one_call:
-                prefixes = prefix_identities(logged.conversation)
-                logged = replace(logged, start=sum(prefix in counted for prefix in prefixes))
-                counted.update(prefixes)
-            if logged.start < len(logged.conversation.messages):
-                conversations.append(logged)
-        return conversations
+def _may_be_span(record: Any) -> bool:
+    """A log of requests may carry the ids of its spans."""
+    return isinstance(record, dict) and not record.keys() & {"messages", "request", "run_type"}

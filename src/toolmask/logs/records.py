@@ -7,12 +7,16 @@ from typing import IO, Any
 
 from toolmask.core.errors import InputError
 from toolmask.logs.files import UNDECODABLE
+from toolmask.logs.wrappers import LISTS
 
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
 _SEPARATOR, _SEPARATOR_IN_LINE = re.compile(r"[\s,]*"), re.compile(r"[ \t,]*")
 _SPANS_LINES = re.compile(r"[^\n]*[\[{,][ \t\r]*\n")
-_CHUNK = 2**20
+# As CloudWatch Logs exports its events to S3.
+_TIME_IN_FRONT = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{))?")
+_WRAPPER = re.compile(rf'\{{\s*"({"|".join(LISTS)})"\s*:\s*\[')
+_CHUNK, _LONGEST_RECORD = 2**20, 128 * 2**20
 _LONGEST_WORD = len("-Infinity")
 
 Found = tuple[int, Any]
@@ -24,6 +28,11 @@ def split_records(file: IO[str], name: str) -> Iterator[Found]:
     has_lines = not (text.skip(_SPACE) and text.matches(_SPANS_LINES))
     while text.skip(_SPACE):
         try:
+            text.skip(_TIME_IN_FRONT)
+            if text.enter_long(_WRAPPER):
+                yield from _array(text, has_lines=False)
+                text.leave()
+                continue
             yield from _array(text, has_lines) if text.take("[") else [text.value()]
         except _Broken as broken:
             if not has_lines and not broken.is_cut:  # No telling how many records follow it.
@@ -81,6 +90,25 @@ class _Text:
         self._place += is_there
         return is_there
 
+    def enter_long(self, wrapper: re.Pattern[str]) -> bool:
+        """Goes into the array of an object that is too long to hold, to read it bit by bit."""
+        if not wrapper.match(self._buffer, self._place):
+            return False
+        while len(self._buffer) - self._place < 8 * _CHUNK:
+            if not self._read():
+                return False
+        try:
+            _DECODER.raw_decode(self._buffer, self._place)
+        except (RecursionError, ValueError) as error:
+            if len(self._buffer) - getattr(error, "pos", 0) < _CHUNK:
+                return self.skip(wrapper)
+        return False
+
+    def leave(self) -> None:
+        """Passes over the rest of that object."""
+        self._buffer, self._place = '{"":0' + self._buffer[self._place :], 0
+        self.value()
+
     def pass_line(self) -> None:
         """Only a newline ends a line: JSON strings may hold the other line separators."""
         while (end := self._buffer.find("\n", self._place)) < 0:
@@ -96,6 +124,9 @@ class _Text:
             except json.JSONDecodeError as error:
                 is_open = error.msg.startswith("Unterminated")
                 is_cut = is_open or len(self._buffer) - error.pos <= _LONGEST_WORD
+                if is_cut and len(self._buffer) - self._place > _LONGEST_RECORD:
+                    limit = f"a record is over the limit of {_LONGEST_RECORD >> 20} MiB"
+                    raise _Broken(self.line, f"{limit}; export JSON Lines") from None
                 if is_cut and self._read():
                     continue
                 raise _Broken(self.line, f"not valid JSON: {error.msg}", is_cut) from None

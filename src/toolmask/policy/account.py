@@ -27,7 +27,7 @@ class _SharedPrefixes:
 
     def note(self, mask: Mask, situation: Situation) -> None:
         for key in _keys(mask, situation):
-            self._sent[key] = situation.now
+            self._sent[key] = max(situation.now, self._sent.get(key, 0))
             self._sent.move_to_end(key)
         while len(self._sent) > _PREFIXES:
             self._sent.popitem(last=False)

@@ -29,6 +29,8 @@ _INDEX_CHARS, _MOST_SERVERS = 24_000, 200
 _FIRST_LOADS, _LATER_LOADS, _MISSES_PER_CALL = 4, 1.5, 0.25
 _TO_START, _TO_STOP = 1.15, 0.8
 _FEWEST_CALLS_AHEAD = 3
+_CHANCES_AHEAD = 2.5
+"""A tool that is loaded stays, so it may save a miss at later steps too."""
 _LOOP_TOOL = re.compile(
     r"(final|submit)_?(answer|result|output|response)\w*|(task|attempt)_?complet\w+|finish|done|stop|terminate"
     r"|think|todo_?(write|read)|(write|read)_todos|update_plan|ask_?(user|human|followup)\w*"
@@ -46,7 +48,9 @@ def opening(rules: Rules, situation: Situation) -> Layout | None:
     # It would change the shared prefix for this one request.
     if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and situation.chosen:
         return None
-    front, index = _front_and_index(tools.names, rules.pinned(tools))
+    front, index = _front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
+    if twin := situation.twin:
+        front, index = tools.in_order(twin.front, rules.pinned(tools)), twin.index
     return (
         None
         if tools.is_whole(front)
@@ -107,6 +111,8 @@ def first(
     shown = set(mask.names)
     if loads_all or _is_all_cheaper(mask, situation, account):
         wanted: Iterable[str] = tools.names
+    elif situation.twin and situation.twin.past:
+        wanted = [*situation.required, *situation.twin.past[-1].rounds[0].loaded]
     else:
         ahead = [*_unlisted(layout, situation), *_likely(rules, mask, situation, account)]
         wanted = [
@@ -134,9 +140,8 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
     The wait counts in that price only as far as hiding the other tools pays for it.
     """
     selection, tools = situation.selection, situation.tools.by_name
-    if (
-        selection.ranking[0][1] <= selection.ranking[-1][1]
-        or selection.reason is Reason.UNREADABLE_TEXT
+    if selection.ranking[0][1] <= selection.ranking[-1][1] or (
+        selection.reason is Reason.UNREADABLE_TEXT and not selection.learned_from
     ):
         return []
     miss, shown = _miss_price(mask, situation, account), set(mask.names)
@@ -147,7 +152,7 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
     likely = []
     for name, chance in selection.ranking:
         price = carrying * tools[name].tokens
-        if name in shown or chance * (miss + rules.wait_tokens) <= price:
+        if name in shown or _CHANCES_AHEAD * chance * (miss + rules.wait_tokens) <= price:
             continue
         spare -= max(price - chance * miss, 0)
         likely += [name] if spare >= 0 or chance * miss > price else []

@@ -44,6 +44,8 @@ class Situation:
     """The conversation's last step, if it is known."""
     layout: Layout | None = None
     """What had been appended by then."""
+    twin: Layout | None = None
+    """That of an equal conversation. If the answers are equal too, both go on from one step."""
     carriers: tuple[Carrier, ...] = ()
     """Those that can be used now, the best first."""
     answers: int = 0

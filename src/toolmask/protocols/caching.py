@@ -40,6 +40,22 @@ def point_on(fields: Json) -> list[CachePoint]:
     return [CachePoint(str(mark.get("ttl") or ""))] if isinstance(mark, dict) else []
 
 
+def reach(body: object) -> CacheDepth:
+    """How far into its prompt a request's own cache points go."""
+    if not isinstance(body, dict):
+        return CacheDepth.MESSAGES if any(points(body)) else CacheDepth.NONE
+    listed = (
+        [m for m in body.get("messages") or [] if isinstance(m, dict)]
+        if isinstance(body.get("messages"), list)
+        else []
+    )
+    if point_on(body) or any(points([m for m in listed if m.get("role") != "system"])):
+        return CacheDepth.MESSAGES
+    if any(points(body.get("system"))) or any(points(listed)):
+        return CacheDepth.SYSTEM
+    return CacheDepth.TOOLS if any(points(body)) else CacheDepth.NONE
+
+
 def caches_for_an_hour(body: object) -> bool:
     return any(point.ttl == "1h" for point in points(body))
 

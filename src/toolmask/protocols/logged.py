@@ -1,6 +1,7 @@
 """A request and its response as a log has them, in whichever protocol."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, MutableMapping, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -8,47 +9,141 @@ from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
-from toolmask.core.shapes import expect, given, objects, typed
+from toolmask.core.shapes import given, objects, typed
 from toolmask.protocols.converse.view import CONVERSE
+from toolmask.protocols.dialects import gemini_request, usual_message
 from toolmask.protocols.messages.replies import assembled_message
 from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.responses.requests import items, role_of
+from toolmask.protocols.responses.view import RESPONSES
+
+_ITEM = re.compile(r"message|reasoning|\w+_call(_output)?|tool_search_output|additional_tools")
 
 
 def is_request(record: object) -> bool:
-    return isinstance(record, dict) and "messages" in record
+    if not isinstance(record, dict):
+        return False
+    has_items = isinstance(record.get("input"), list) or ("model" in record and "input" in record)
+    return has_items or "messages" in record or isinstance(record.get("contents"), list)
+
+
+def is_item(record: Json) -> bool:
+    """A message, or an item of the Responses API."""
+    return "role" in record or bool(_ITEM.fullmatch(str(record.get("type"))))
+
+
+def is_answer_part(item: Json) -> bool:
+    return role_of(item) == "assistant"
+
+
+def model_of(request: Any, response: Any) -> str:
+    named = (body.get("model") for body in (request, response) if isinstance(body, dict))
+    return next((name for name in named if isinstance(name, str)), "")
+
+
+def with_history(request: Any, response: Any, stored: MutableMapping[str, list[Any]]) -> Any:
+    """A Responses request that goes on from a stored answer, with what the service had of it."""
+    if not (isinstance(request, dict) and isinstance(response, dict) and "input" in request):
+        return request
+    whole = [*stored.pop(RESPONSES.continued_id(request), []), *items(request)]
+    stored[str(response.get("id"))] = [*whole, *given(response, "output", list)]
+    return request | {"input": whole}
 
 
 def read_exchange(request: Any, response: Any) -> tuple[Conversation, list[Any]]:
-    """With the tools that were offered. The request may be a bare list of messages."""
-    request = {"messages": request} if isinstance(request, list) else request
-    if not is_request(request):
-        raise InputError("no 'messages': not a conversation, an invocation log or a TaskBench plan")
-    messages = [*typed(request, "messages", list), *_said(response)]
-    tools = CONVERSE.tools(request) or given(request, "tools", list)
-    return read_conversation(messages, request.get("system"), sized=True), tools
+    """With the tools that were offered. The request may be a bare list of messages, or a text."""
+    request = {"input": request} if isinstance(request, list | str) else request
+    if not (is_request(request) or (isinstance(request, dict) and "input" in request)):
+        raise InputError("no 'messages': not a request to a model")
+    if "messages" not in request and "contents" in request:
+        request = gemini_request(request)
+    listed = typed(request, "messages", list) if "messages" in request else items(request)
+    listed = listed[0] if listed and isinstance(listed[0], list) else listed  # LangChain's batch
+    entries = [entry for entry, _ in objects([*listed, *_said(response)], "messages")]
+    # Langfuse lists LangChain's tools as messages.
+    tools = [entry["content"] for entry in entries if _is_definition(entry)]
+    tools = CONVERSE.tools(request) or RESPONSES.tools(request) or tools
+    entries = [entry for entry in entries if not _is_definition(entry)]
+    if any("role" not in entry and is_item(entry) for entry in entries):
+        entries = RESPONSES.as_logged({"input": entries})["messages"]
+    system = request.get("system") or request.get("instructions")
+    read = read_conversation([*map(usual_message, entries)], system, sized=True)
+    return read if response is None else _with_answers_joined(read), tools
 
 
-def _said(response: Any) -> list[Json]:
+def _is_definition(message: Json) -> bool:
+    content = message.get("content")
+    is_object = isinstance(content, dict) and not message.get("tool_call_id")
+    keys = {"function", "input_schema", "toolSpec", "parameters"}
+    return message.get("role") == "tool" and is_object and not keys.isdisjoint(content or ())
+
+
+def _with_answers_joined(conversation: Conversation) -> Conversation:
+    """Frameworks split one answer's text and calls into messages, and not always alike."""
+    joined: list[Message] = []
+    for message in conversation.messages:
+        if joined and message.role == joined[-1].role == "assistant":
+            last = joined.pop()
+            message = Message(
+                "assistant",
+                f"{last.text}\n{message.text}".strip(),
+                last.calls + message.calls,
+                tokens=last.tokens + message.tokens,
+                arguments=last.arguments + message.arguments,
+                ids=last.ids + message.ids,
+            )
+        joined.append(message)
+    return Conversation(tuple(joined))
+
+
+def _said(response: Any) -> list[Any]:
     """Nothing for a failed call."""
+    if isinstance(response, str):
+        return [{"role": "assistant", "content": response}]
     if isinstance(response, list):
-        events = [event for event, _ in objects(response, "the response")]
-        try:
-            response = assembled_message(events)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError("the response's events are not those of a stream") from error
+        return _said_in_list([entry for entry, _ in objects(response, "the response")])
     if not isinstance(response, dict):
         return []
-    if "choices" in response:
-        first = next(objects(response["choices"], "choices"), ({}, ""))[0]
-        return [typed(first, "message", dict, "choices[0]")]
-    if "output" in response:
-        return [typed(expect(response["output"], dict, "output"), "message", dict, "output")]
-    return [response] if "role" in response else []
+    for key in ("choices", "candidates", "generations"):
+        if key in response:
+            listed = given(response, key, list)
+            listed = listed[0] if listed and isinstance(listed[0], list) else listed
+            best = next(objects(listed, key), ({}, ""))[0]
+            inner = "content" if key == "candidates" else "message"
+            return [typed(best, inner, dict, f"{key}[0]")]
+    if isinstance(output := response.get("output"), list | dict) and "role" not in response:
+        return _said(output.get("message", output) if isinstance(output, dict) else output)
+    if isinstance(content := response.get("content"), dict):  # Gemini's, by way of its agent kit.
+        return [content]
+    is_message = response.keys() & {"role", "lc", "content", "tool_calls"} or is_item(response)
+    return (
+        [response if response.keys() & {"lc", "call_id"} else {"role": "assistant"} | response]
+        if is_message
+        else []
+    )
+
+
+def _said_in_list(entries: list[Json]) -> list[Json]:
+    kinds = {str(entry.get("type")) for entry in entries}
+    if all(map(is_item, entries)):
+        return entries
+    if kinds <= {"text", "tool_use", "thinking", "redacted_thinking"}:
+        return [{"role": "assistant", "content": entries}]
+    try:
+        return [assembled_message(entries)]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError("the response's events are not those of a stream") from error
 
 
 def captured_exchange(request: Json, text: str, calls: Sequence[Call]) -> Json:
-    functions = [{"name": call.name, "arguments": call.arguments} for call in calls]
-    made = [{"type": "function", "function": function} for function in functions]
+    made = [
+        {
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        for call in calls
+    ]
     return {
         "request": request,
         "response": {"role": "assistant", "content": text, "tool_calls": made},

@@ -87,6 +87,8 @@ def _from_part(part: Json) -> Json:
             return {"type": "tool_result", "id": part.get("id"), "content": text}
         case "reasoning" | "thinking" | "blob" | "file" | "uri" | "image-url" | "binary":
             return {}
+        case "server_tool_call" | "server_tool_call_response" | "compaction" | "refusal":
+            return {}
     if part.keys() == {"text"}:
         return part
     raise InputError(f"a part of type {quoted(part.get('type'))} is not OpenTelemetry's")

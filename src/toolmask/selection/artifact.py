@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +24,12 @@ from toolmask.selection.encoder_files import (
     sha256,
 )
 from toolmask.selection.methods.method import Arrays
-from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS
+from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS, Shortlisting, Untrained
 from toolmask.selection.text import name_text
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE = (1, 2)
+_SHORTLISTING_OF_FORMAT_1 = asdict(Shortlisting(0.2, 0.6, 0.6, least_lead=2))
 MANIFEST = "manifest.json"
 UNTRAINED = "untrained"
 _ARRAYS = "arrays.npz"
@@ -41,6 +43,7 @@ class Artifact:
     encoder: str
     default_weights: Mapping[str, float]
     """Kept with the artifact, whose threshold was set beside them."""
+    shortlisting: Shortlisting = field(default_factory=Shortlisting)
     tools: list[str] = field(default_factory=list)
     parameters: Json = field(default_factory=dict)
     measured: Json = field(default_factory=dict)
@@ -52,6 +55,10 @@ class Artifact:
     @classmethod
     def untrained(cls, encoder: str) -> "Artifact":
         return cls(UNTRAINED, encoder, DEFAULT_WEIGHTS[encoder_spec(encoder).name])
+
+    @property
+    def untrained_method(self) -> Untrained:
+        return Untrained(self.default_weights, self.shortlisting)
 
     @property
     def known_vectors(self) -> dict[int, Floats]:
@@ -80,6 +87,9 @@ def read_artifact(folder: Path) -> Artifact:
                 method=manifest["method"],
                 encoder=encoder["name"],
                 default_weights=manifest["default_weights"],
+                shortlisting=Shortlisting(
+                    **manifest.get("shortlisting", _SHORTLISTING_OF_FORMAT_1)
+                ),
                 tools=manifest["tools"],
                 parameters=manifest["parameters"],
                 measured=manifest["measured"],
@@ -114,14 +124,12 @@ def parse_manifest(content: bytes, source: str) -> Json:
     try:
         manifest: Json = json.loads(content)
         version = manifest["toolmask_artifact"]
-        whole = version != FORMAT_VERSION or all(
-            map(_FILE_PATH.fullmatch, manifest["files"].keys())
-        )
+        whole = version not in _READABLE or all(map(_FILE_PATH.fullmatch, manifest["files"].keys()))
     except (AttributeError, LookupError, TypeError, ValueError):
         whole = False
     if not whole:
         raise SetupError(f"{source}/{MANIFEST} is not the manifest of a toolmask artifact")
-    if version != FORMAT_VERSION:
+    if version not in _READABLE:
         raise SetupError(f"{source} has artifact format {version}; upgrade toolmask to open it")
     return manifest
 
@@ -159,6 +167,7 @@ def write_artifact(artifact: Artifact, encoder: EncoderFiles, folder: Path) -> s
             "measured": artifact.measured,
             "files": files,
             "default_weights": dict(artifact.default_weights),
+            "shortlisting": asdict(artifact.shortlisting),
             "tools": artifact.tools,
         }
         _replace(folder / MANIFEST, (json.dumps(manifest, indent=1) + "\n").encode())

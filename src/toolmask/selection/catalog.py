@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +12,8 @@ from cachetools import LRUCache
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
-from toolmask.selection.text import ends, name_text, passages, stems
+from toolmask.selection.text import clauses, ends, name_text, passages, stems
+from toolmask.selection.tool_kinds import ToolKinds
 
 T = TypeVar("T")
 
@@ -90,6 +91,7 @@ class Catalog:
         self.words = Bm25([2 * n + stems(t) for n, t in zip(self.name_words, texts, strict=True)])
         required = [ends(" ".join(_strings(tool.schema.get("required"))), most) for tool in tools]
         self._suppliers = _Suppliers(required, self.name_words)
+        self.kinds = ToolKinds(self.names)
         self.always_shown = [
             row
             for row, (name, texts) in enumerate(zip(names, described, strict=True))
@@ -101,6 +103,13 @@ class Catalog:
         """Names that are not in the catalog are left out."""
         return [self._rows[name] for name in names if name in self._rows]
 
+    def spread(self, values: Mapping[str, float]) -> Floats:
+        """A value for each tool: 0 for one that is not named."""
+        known = {self._rows[name]: value for name, value in values.items() if name in self._rows}
+        spread = np.zeros(self.size, np.float32)
+        spread[[*known]] = [*known.values()]
+        return spread
+
     def named_in(self, texts: Iterable[str]) -> list[int]:
         text = ends("\n".join(ends(text, _MESSAGE_CHARS) for text in texts), _MESSAGE_CHARS)
         return _remembered(
@@ -111,6 +120,18 @@ class Catalog:
         texts = passages(text)
         size = 12 * (self.size + sum(map(len, texts)))  # Its scores, and its words as objects.
         return _remembered((self._identity, texts), size, lambda: self._match_passages(texts))
+
+    def asked(self, text: str) -> tuple[Floats, Floats]:
+        """Of a request: the scores of each of its clauses, and what ToolKinds finds in it."""
+
+        def work_out() -> tuple[Floats, Floats]:
+            scores = np.array([self.match(clause).scores for clause in clauses(text)])
+            return scores, self.kinds.asked_for(whole.text, whole.words)
+
+        whole = self.match(text)
+        return _remembered(
+            (self._identity, whole), 108 * self.size + 12 * len(whole.text), work_out
+        )
 
     def likeness(self, weights: Floats) -> Floats:
         """Each tool's likeness to the other tools, summed with these weights."""

@@ -1,5 +1,6 @@
 """The signals that any tool has, so that it can be ranked from its first day."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from toolmask.core.conversation import Conversation
 from toolmask.selection.catalog import Catalog, Match
 from toolmask.selection.encoder import Floats
+from toolmask.selection.text import ends
 
 SIGNALS = (
     *(
@@ -22,7 +24,22 @@ SIGNALS = (
     "like_last_call",
     "like_topic",
     "supplies_topic",
+    "best_clause",
+    "unmet_clause",
+    "next_clause",
+    "like_verb",
+    "whole_name",
+    "saves_file",
+    "general",
+    "lookup",
+    "lookup_first",
+    "server_size",
+    "server_used",
+    "last_call_repeated",
+    "last_call_failed",
+    "named",
 )
+"""New ones go last: an artifact has weights for those that there were when it was written."""
 
 _RECENT_MESSAGES = 16
 _RECENT_REQUESTS = 3
@@ -30,6 +47,11 @@ _CONTEXT_DECAY = 0.9
 _TOPIC_DECAY = 0.75
 # A rough ranking of one message, which only says what the conversation is about.
 _TOPIC_WEIGHTS = np.array([5, 5, 4], np.float32)
+_CLAUSE_WEIGHTS = np.array([8, 8, 4], np.float32)
+_CLAUSE_DECAY, _SAME_CLAUSE = 0.6, 0.3
+_RESULT_CHARS = 600
+_TROUBLE = re.compile(r"error|not found|fail|denied", re.IGNORECASE)
+_NO_TROUBLE = re.compile(r"errors?\W{1,4}(false|null|none|0\b|\[\])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +84,9 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
     topic /= topic.sum()
 
     turn, earlier = catalog.rows(conversation.turn_calls), catalog.rows(conversation.earlier_calls)
-    last_call = _marked((earlier + turn)[-1:], catalog)
+    calls, kinds, named = earlier + turn, catalog.kinds, [*_named(conversation, catalog)]
+    last_call = _marked(calls[-1:], catalog)
+    clause_scores, asked_for = catalog.asked(conversation.request)
     values = np.vstack(
         [
             request.scores,
@@ -75,6 +99,16 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
             catalog.likeness(last_call),
             catalog.likeness(topic),
             np.sqrt(catalog.supply(topic)),
+            _by_clause(clause_scores, turn),
+            asked_for,
+            kinds.general,
+            kinds.lookups,
+            kinds.lookups * (not turn),
+            kinds.server_size,
+            kinds.beside(calls),
+            last_call * (calls[-2:-1] == calls[-1:]),
+            last_call * _has_trouble(conversation),
+            _marked(named, catalog) * (1 - last_call),
         ]
     )
     requests = [match for role, match in recent if role == "user"][:_RECENT_REQUESTS]
@@ -83,8 +117,8 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
         readable=bool(conversation.request) and all(match.readable for match in requests),
         request=request,
         recent=recent,
-        calls=earlier + turn,
-        required=[*catalog.always_shown, *(earlier + turn)[-1:], *_named(conversation, catalog)],
+        calls=calls,
+        required=[*catalog.always_shown, *calls[-1:], *named],
     )
 
 
@@ -92,6 +126,26 @@ def softmax(scores: Floats) -> Floats:
     powers: Floats = np.exp(scores - scores.max(axis=-1, keepdims=True))
     powers /= powers.sum(axis=-1, keepdims=True)
     return powers
+
+
+def _by_clause(scores: Floats, turn: list[int]) -> Floats:
+    """How each tool fits any clause, one that no call has met, and the one that is next."""
+    chances, places = softmax(_CLAUSE_WEIGHTS @ scores), np.arange(len(scores))
+    met = np.sqrt(chances[:, turn].max(axis=1, initial=0) / chances.max(axis=1))
+    due = _CLAUSE_DECAY**places
+    if turn:
+        gaps = places[:, None] - places
+        onward = (gaps > 0) * _CLAUSE_DECAY ** (gaps - 1.0) + (gaps == 0) * _SAME_CLAUSE
+        due = onward @ chances[:, turn[-1]] / chances[:, turn[-1]].sum()
+    rows = np.array([chances.max(0), ((1 - met)[:, None] * chances).max(0), due @ chances], "f4")
+    return np.asarray(np.log1p(rows * chances.shape[1]) / 4, np.float32)
+
+
+def _has_trouble(conversation: Conversation) -> bool:
+    """Tools often report an error as an ordinary result."""
+    last = conversation.messages[-1]
+    text = _NO_TROUBLE.sub("", ends(last.text, _RESULT_CHARS)) if last.role == "tool" else ""
+    return last.failed or bool(_TROUBLE.search(text))
 
 
 def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:

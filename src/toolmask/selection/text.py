@@ -9,6 +9,11 @@ PASSAGE_CHARS = 700  # Fits the encoder's window.
 _MIDDLE_PASSAGES = 4
 _EDGE_CHARS = 240
 _SENTENCE_BREAK = re.compile(r"(?<=[.?!])\s+|\n+")
+_CLAUSE_BREAK = re.compile(
+    rf"{_SENTENCE_BREAK.pattern}|; |,? (?:and then|then|and also|after that|and|but)\b,? |, ",
+    re.IGNORECASE,
+)
+_FEWEST_WORDS, _MOST_CLAUSES = 3, 8
 _NAME_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[_.\-]+")
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces; Hangul joins its particles.
 _UNSPACED = (
@@ -54,6 +59,20 @@ def stems(text: str) -> list[str]:
     # A stemmer is cheap to make, and must not be shared between threads.
     result: list[str] = Stemmer.Stemmer("english", 0).stemWords(kept)
     return result
+
+
+def clauses(text: str) -> list[str]:
+    """The things that a request asks for, in its order."""
+    parts: list[str] = []
+    for part in filter(str.strip, _CLAUSE_BREAK.split(ends(text, 2 * PASSAGE_CHARS))):
+        if parts and min(len(part.split()), len(parts[-1].split())) < _FEWEST_WORDS:
+            parts[-1] += f" {part}"
+        else:
+            parts.append(part)
+    size = -(-len(parts) // _MOST_CLAUSES)
+    if len(parts) < 2:
+        return [text]
+    return [" ".join(parts[start : start + size]) for start in range(0, len(parts), size)]
 
 
 def passages(text: str) -> tuple[str, ...]:

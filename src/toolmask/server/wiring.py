@@ -1,11 +1,8 @@
 """Builds the app that the settings describe."""
 
-import logging
-import os
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
@@ -13,10 +10,11 @@ from starlette.applications import Starlette
 from toolmask.core.errors import SetupError
 from toolmask.core.record import Record
 from toolmask.core.release import Release
-from toolmask.core.store import SessionStore
 from toolmask.core.waits import Waits
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.guarded import Guarded
+from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
@@ -32,18 +30,17 @@ from toolmask.server.app import create_app
 from toolmask.server.responding import Emit
 from toolmask.settings import Settings
 from toolmask.stores.captures import Captures
-from toolmask.stores.dynamodb import DynamoDbStore
+from toolmask.stores.choice import open_store
+from toolmask.stores.counts import StoredCounts
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
-from toolmask.stores.sqlite import SqliteStore
 from toolmask.telemetry import plain
 from toolmask.upstreams.services import connect
 
 if TYPE_CHECKING:
     from toolmask.stores.valkey import ValkeyCache
 
-_log = logging.getLogger("toolmask")
 _SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
 _EDGE_SECONDS = 120.0  # Reading all tools would take a small model longer than any selection.
 _S3_SECONDS = 5
@@ -61,7 +58,8 @@ def build_app(
     models = Models(settings, upstream)
     access = Access(settings.keys, settings.host, settings.trust_network)
     routing, cache = _routing(settings, models), _cache(settings.cache)
-    store = _store(settings, clock)
+    guarded = Guarded(waits)
+    store = open_store(settings, clock)
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
     write = _telemetry(settings.cloudwatch)
@@ -75,7 +73,8 @@ def build_app(
         rules=rules,
         live=live,
         selector=TimedSelector(live, settings.select_seconds or seconds, waits),
-        sessions=Sessions(store, waits, MemoryStore(settings.session_ttl, clock)),
+        sessions=Sessions(store, guarded, MemoryStore(settings.session_ttl, clock)),
+        learning=Learning(StoredCounts(store, clock), guarded, clock) if settings.learns else None,
         models=models,
         upstream=upstream,
         demonstrations=demonstrations,
@@ -85,22 +84,6 @@ def build_app(
     )
     capture = Capture(Captures(settings.capture), waits) if settings.capture else None
     return create_app(Gateway(planner, capture), access, emit, waits)
-
-
-def _store(settings: Settings, clock: Callable[[], float]) -> SessionStore:
-    seconds = settings.session_ttl
-    if settings.table:
-        return DynamoDbStore(settings.table, seconds, clock)
-    if settings.state:
-        return SqliteStore(settings.state, seconds, clock)
-    if settings.edge:  # Nothing is appended there, and a device's flash wears.
-        return MemoryStore(seconds, clock)
-    usual = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
-    try:
-        return SqliteStore(Path(usual, "toolmask"), seconds, clock)
-    except SetupError as error:
-        _log.warning("sessions will not outlive this process; give --state DIR (%s)", error)
-        return MemoryStore(seconds, clock)
 
 
 def _live(settings: Settings, load: Callable[[str | None], Selector], waits: Waits) -> LiveRelease:

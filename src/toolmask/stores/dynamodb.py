@@ -1,4 +1,4 @@
-"""Steps in a DynamoDB table. docs/gateway.md gives the item format."""
+"""Steps and entries in a DynamoDB table. docs/gateway.md gives the item format."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -66,18 +66,35 @@ class DynamoDbStore:
             raise
 
     def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
-        exact = {} if position is None else {":step": {"N": str(position)}}
+        bound = ("=", position) if position is not None else None
+        return [*map(_step, self._query(key, limit, bound))]
+
+    def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
+        item = {
+            "id": {"S": key},
+            "step": {"N": str(position)},
+            "content": {"B": content},
+            "expires_at": {"N": str(int(self._clock()) + seconds)},
+        }
+        self._client.put_item(TableName=self._table, Item=item)
+
+    def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
+        items = self._query(key, limit, (">", after))
+        return [(int(item["step"]["N"]), item["content"]["B"]) for item in items]
+
+    def _query(self, key: str, limit: int, bound: tuple[str, int] | None) -> list[Json]:
         items = self._client.query(
             TableName=self._table,
-            KeyConditionExpression="id = :id" + " AND step = :step" * bool(exact),
-            ExpressionAttributeValues={":id": {"S": key}} | exact,
+            KeyConditionExpression="id = :id" + (f" AND step {bound[0]} :step" if bound else ""),
+            ExpressionAttributeValues={":id": {"S": key}}
+            | ({":step": {"N": str(bound[1])}} if bound else {}),
             ScanIndexForward=False,
             Limit=limit,
             ConsistentRead=True,
         )["Items"]
         # DynamoDB goes on returning an expired item for up to a few days.
         now = self._clock()
-        return [_step(item) for item in reversed(items) if int(item["expires_at"]["N"]) > now]
+        return [item for item in reversed(items) if int(item["expires_at"]["N"]) > now]
 
 
 def _names(names: Iterable[str]) -> Json:

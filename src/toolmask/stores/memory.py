@@ -1,4 +1,4 @@
-"""Steps in this process's memory."""
+"""Steps and entries in this process's memory."""
 
 import threading
 import time
@@ -10,6 +10,7 @@ from toolmask.core.store import RECENT_STEPS, Step
 
 _MAX_NAMES = 2_000_000  # Tens of megabytes.
 _STEP_OVERHEAD_IN_NAMES = 50
+_KEYS, _ENTRIES_PER_KEY = 10_000, 1000
 
 _Expiring = list[tuple[float, Step]]
 
@@ -19,6 +20,7 @@ class MemoryStore:
         self._ttl_seconds = ttl_seconds
         self._clock = clock
         self._sessions: LRUCache[str, _Expiring] = LRUCache(_MAX_NAMES, _size)
+        self._entries = LRUCache[str, dict[int, tuple[float, bytes]]](_KEYS)
         self._lock = threading.Lock()
 
     def add(self, key: str, step: Step) -> None:
@@ -32,6 +34,20 @@ class MemoryStore:
             return [step for _, step in self._live(key) if position in (None, step.position)][
                 -limit:
             ]
+
+    def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
+        with self._lock:
+            entries = self._entries.setdefault(key, {})
+            entries[position] = self._clock() + seconds, content
+            if len(entries) > _ENTRIES_PER_KEY:
+                del entries[next(iter(entries))]
+
+    def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
+        with self._lock:
+            entries, now = sorted(self._entries.get(key, {}).items()), self._clock()
+        return [(at, content) for at, (end, content) in entries if at > after and end > now][
+            -limit:
+        ]
 
     def _live(self, key: str) -> _Expiring:
         return [entry for entry in self._sessions.get(key, []) if entry[0] > self._clock()]

@@ -13,6 +13,8 @@ from botocore.exceptions import ClientError
 from toolmask.aws import aws_client, error_code, explained
 from toolmask.selection.artifact import MANIFEST, parse_manifest
 
+_SMALL_BYTES = 4 * 2**20
+
 
 class S3:
     def __init__(self, seconds: float = 60, attempts: int = 3) -> None:
@@ -36,6 +38,13 @@ class S3:
     def read(self, url: str) -> bytes:
         with explained(f"read {url}"):
             return self._get(url)[0]
+
+    def read_if_small(self, url: str) -> bytes | None:
+        bucket, key = _split(url)
+        with explained(f"read {url}"):
+            found = self._client.get_object(Bucket=bucket, Key=key)
+            with found["Body"] as body:
+                return body.read() if found["ContentLength"] <= _SMALL_BYTES else None
 
     @contextmanager
     def open(self, url: str) -> Iterator[io.BufferedReader]:

@@ -1,4 +1,4 @@
-"""Steps in an SQLite file, which several processes may share."""
+"""Steps and entries in an SQLite file, which several processes may share."""
 
 import json
 import sqlite3
@@ -20,11 +20,15 @@ CREATE TABLE IF NOT EXISTS steps (
     id TEXT, position INTEGER, expires_at REAL, step TEXT, sealed BLOB, PRIMARY KEY (id, position)
 );
 CREATE INDEX IF NOT EXISTS by_expiry ON steps (expires_at);
+CREATE TABLE IF NOT EXISTS entries (
+    id TEXT, position INTEGER, expires_at REAL, content BLOB, PRIMARY KEY (id, position)
+);
+CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires_at);
 PRAGMA user_version = {FORMAT_VERSION};
 """
 _PLAIN = [each.name for each in fields(Step) if each.name != "sealed"]
-# Each write clears a few expired steps, so that none waits for a large sweep.
-_SWEEP = "DELETE FROM steps WHERE rowid IN (SELECT rowid FROM steps WHERE expires_at <= ? LIMIT 8)"
+# Each write clears a few expired rows, so that none waits for a large sweep.
+_SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 8)"
 
 
 class SqliteStore:
@@ -52,7 +56,7 @@ class SqliteStore:
         now, text = self._clock(), compact_json({name: getattr(step, name) for name in _PLAIN})
         row = key, step.position, now + self._ttl_seconds, text, step.sealed
         with self._lock, self._database as database:
-            database.execute(_SWEEP, [now])
+            database.execute(_SWEEP.format("steps"), [now])
             database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
 
     def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
@@ -64,6 +68,21 @@ class SqliteStore:
         with self._lock:
             rows = self._database.execute(query, (key, *bounds, self._clock(), limit)).fetchall()
         return [_step(*row) for row in reversed(rows)]
+
+    def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
+        row = key, position, (now := self._clock()) + seconds, content
+        with self._lock, self._database as database:
+            database.execute(_SWEEP.format("entries"), [now])
+            database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+
+    def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
+        query = (
+            "SELECT position, content FROM entries WHERE id = ? AND position > ? "
+            "AND expires_at > ? ORDER BY position DESC LIMIT ?"
+        )
+        with self._lock:
+            rows = self._database.execute(query, (key, after, self._clock(), limit)).fetchall()
+        return rows[::-1]
 
 
 def _step(text: str, sealed: bytes) -> Step:

@@ -25,6 +25,7 @@ class Demonstration:
     group: int
     """The same for all steps of conversations that open alike, so no fold splits them."""
     masked: bool = False
+    is_imagined: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,5 +54,5 @@ def group_numbers(steps: Sequence[Demonstration]) -> NDArray[np.intp]:
 
 def count_uses(steps: Iterable[Demonstration], tools: int) -> NDArray[np.int64]:
     """In how many groups each tool was called: one conversation's repeats prove little."""
-    called = [row for _, row in {(step.group, step.called) for step in steps}]
+    called = [row for _, row in {(s.group, s.called) for s in steps if not s.is_imagined}]
     return np.bincount(np.array(called, int), minlength=tools).astype(np.int64)

@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 from toolmask.core.json_data import Json
 from toolmask.selection.encoder import Floats, unit
-from toolmask.selection.methods.fused import Safeguards
+from toolmask.selection.methods.fused import TRUST_IN_COUNTS, Safeguards
 from toolmask.selection.methods.fused_features import TERM_SLOTS
 from toolmask.selection.methods.method import Arrays
 from toolmask.selection.signals import softmax
@@ -23,6 +23,8 @@ _FOLDS = 4
 _FOLD_ITERATIONS, _FINAL_ITERATIONS = 25, 50
 _CONFIDENCE = 0.8
 _UNFAMILIAR_SHARE = 0.005
+# The rest of the probability goes by the untrained ranking.
+_UNFAMILIAR_TRUST, _IMAGINED_TRUST = 0.4, 0.5
 
 
 def train_fused(task: Task) -> Fitted:
@@ -38,7 +40,8 @@ def train_fused(task: Task) -> Fitted:
     held_out: list[tuple[Floats, Safeguards, int]] = []
     start = None
     # Logs with a single opening cannot be split.
-    for fold in task.progress(np.unique(folds).tolist() if folds.any() else [], "Calibrating"):
+    can_split = folds.any() and not all(step.masked for step in task.steps)
+    for fold in task.progress(np.unique(folds).tolist() if can_split else [], "Calibrating"):
         rest, steps = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         start = fit(problem.take(rest), defaults, _FOLD_ITERATIONS)
         uses = count_uses((task.steps[i] for i in rest.tolist()), task.catalog.size).astype(
@@ -55,7 +58,15 @@ def train_fused(task: Task) -> Fitted:
 
     for whole in task.progress([problem], "Fitting"):
         weights = fit(whole, defaults, _FINAL_ITERATIONS, start)
-    parameters = {"recall": task.recall, "threshold": threshold, "least_likeness": least_likeness}
+    imagined = float(np.mean([step.is_imagined for step in task.steps]))
+    parameters = {
+        "recall": task.recall,
+        "threshold": threshold,
+        "least_likeness": least_likeness,
+        "share": round(1 - imagined * (1 - _IMAGINED_TRUST), 2),
+        "unfamiliar_share": _UNFAMILIAR_TRUST,
+        "trust_in_counts": round(imagined + (1 - imagined) * TRUST_IN_COUNTS, 2),
+    }
     measured = _measured(held_out, threshold) if held_out else {}
     measured["unreadable_steps"] = sum(not evidence.readable for evidence in data.evidence)
     return Fitted({**_arrays(data, weights), "landmarks": landmarks}, parameters, measured)

@@ -77,9 +77,11 @@ class _Mixtures:
 def fused_problem(task: Task) -> FusedProblem:
     values = np.empty((len(SIGNALS), len(task.steps), task.catalog.size), np.float32)
     messages, texts, vectors, histories, evidence = _Mixtures(), _Mixtures(), {}, [], []
+    barred = np.zeros(values.shape[1:], bool)
     for index, step in enumerate(task.progress(task.steps, "Embedding")):
         signals = read_signals(step.before, task.catalog)
         values[:, index] = signals.values
+        barred[index, signals.calls] = step.is_imagined
         slots = fill_slots(signals, step.before)
         vectors.update({match.text: match.vector for slot in slots.messages for _, match in slot})
         messages.add_step([(w, match.text) for w, match in slot] for slot in slots.messages)
@@ -98,7 +100,13 @@ def fused_problem(task: Task) -> FusedProblem:
     by_term = texts.blocks(tf_idf, _TERM_L2)
     by_history = Block(marks, np.arange(len(histories)), _HISTORY_L2)
     blocks = [by_history, *by_vector.values(), *by_term.values()]
-    problem = Problem(values, blocks, np.array([step.called for step in task.steps]))
+    problem = Problem(
+        values,
+        blocks,
+        np.array([step.called for step in task.steps]),
+        barred,
+        all(s.is_imagined for s in task.steps),
+    )
     return FusedProblem(problem, list(by_vector), list(by_term), terms, history, evidence)
 
 

@@ -14,7 +14,7 @@ from toolmask.selection.signals import softmax
 
 Rows = NDArray[np.intp]
 
-_SHARED_L2 = 1.0
+_SHARED_L2, _IMAGINED_SHARED_L2 = 1.0, 1000.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +37,19 @@ class Problem:
     """Indexed by signal, step and tool."""
     blocks: Sequence[Block]
     called: Rows
+    barred: NDArray[np.bool_]
+    """For each step, the tools of which it says nothing, since it could not have called them."""
+    is_imagined: bool
 
     def take(self, steps: Rows) -> "Problem":
         blocks = [block.take(steps) for block in self.blocks]
-        return Problem(self.signals.take(steps, axis=1), blocks, self.called[steps])
+        return Problem(
+            self.signals.take(steps, axis=1),
+            blocks,
+            self.called[steps],
+            self.barred[steps],
+            self.is_imagined,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +62,7 @@ class Weights:
         scores: Floats = np.tensordot(self.shared, problem.signals, 1)
         for block, weights in zip(problem.blocks, self.per_tool, strict=True):
             scores += (block.features @ weights)[block.rows]
+        scores[problem.barred] = -np.inf
         return scores
 
 
@@ -71,7 +81,9 @@ def fit(
     free = [np.flatnonzero(sums) for sums in evidence]
     per_tool = [np.zeros((b.features.shape[1], tools), np.float32) for b in problem.blocks]
     sizes = [signal_count, *map(len, free)]
-    l2 = np.repeat([_SHARED_L2, *(b.l2 for b in problem.blocks)], sizes).astype(np.float32)
+    # The default weights come from real agents, which imagined plans know less of.
+    shared_l2 = _IMAGINED_SHARED_L2 if problem.is_imagined else _SHARED_L2
+    l2 = np.repeat([shared_l2, *(b.l2 for b in problem.blocks)], sizes).astype(np.float32)
     # With each weight scaled by its rough curvature, L-BFGS needs far fewer iterations.
     curvature = [np.full(signal_count, 0.02 * steps)]
     curvature += [0.25 * sums[positions] for sums, positions in zip(evidence, free, strict=True)]

@@ -16,7 +16,6 @@ from toolmask.core.tool import Tool
 from toolmask.selection.artifact import Artifact
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, text_id
-from toolmask.selection.methods.untrained import Untrained
 from toolmask.training.demonstrations import Demonstration, Fitted, Task, count_uses
 from toolmask.training.dtdr import train_dtdr_clusters, train_dtdr_linear
 from toolmask.training.fused import train_fused
@@ -59,7 +58,7 @@ def train(
         steps = _demonstrations(used, catalog)
         if logs and not steps:
             raise InputError("the logs have no call to any of these tools")
-        untrained = Untrained(artifact.default_weights)
+        untrained = artifact.untrained_method
         task = Task(steps, tools, catalog, encoder, untrained, recall, writer, progress)
         fitted = _TRAINERS[method](task)
 
@@ -92,6 +91,7 @@ def _demonstrations(logs: Sequence[Logged], catalog: Catalog) -> list[Demonstrat
         group = text_id(opening)
         for before, name in logged.steps():
             steps += [
-                Demonstration(before, row, group, logged.masked) for row in catalog.rows([name])
+                Demonstration(before, row, group, logged.masked, logged.is_imagined)
+                for row in catalog.rows([name])
             ]
     return steps

@@ -24,6 +24,7 @@ from toolmask.selection.methods.method import Arrays, Flags, Ranking
 from toolmask.selection.methods.untrained import Untrained
 from toolmask.selection.signals import read_signals, softmax
 
+TRUST_IN_COUNTS = 0.4
 _CACHED_MESSAGES = 512
 _RARE_USES = 2
 _PLAIN_MATCH, _CERTAIN_MATCH = 0.2, 0.5
@@ -69,6 +70,9 @@ class Fused:
         self._history = Vocabulary(arrays["history_ids"], np.ones(0, np.float32))
         self._threshold = parameters["threshold"]
         self._least_likeness = parameters["least_likeness"]
+        self._trust_in_counts = parameters.get("trust_in_counts", TRUST_IN_COUNTS)
+        self._share = parameters.get("share", 1)
+        self._unfamiliar_share = parameters.get("unfamiliar_share", 1)
         self._vector_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_vector)
         self._term_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_terms)
 
@@ -83,7 +87,7 @@ class Fused:
         for slot, texts in enumerate(slots.texts):
             for weight, text in texts:
                 own += weight * self._term_scores(text)[slot]
-        shared = self._arrays["shared"] @ signals.values
+        shared = self._arrays["shared"] @ signals.values[: len(self._arrays["shared"])]
         probabilities = softmax(shared + self._known.spread(own, catalog))
         like_logs = self._vector_scores(signals.request)[1] >= self._least_likeness
         safeguards = Safeguards.of(
@@ -93,10 +97,13 @@ class Fused:
             signals.readable and like_logs,
         )
         described = np.flatnonzero(safeguards.untrained.probabilities >= _CERTAIN_MATCH).tolist()
-        ranking = safeguards.shortlist(probabilities, self._threshold)
-        is_calibrated = bool(self._threshold and safeguards.trust_logs)
+        share = self._share if like_logs else self._unfamiliar_share
+        probabilities = share * probabilities + (1 - share) * safeguards.untrained.probabilities
         return replace(
-            ranking, called_for=signals.required + described, is_calibrated=is_calibrated
+            safeguards.shortlist(probabilities, self._threshold),
+            called_for=signals.required + described,
+            is_calibrated=bool(self._threshold and safeguards.trust_logs),
+            trust_in_counts=self._trust_in_counts if like_logs else 1,
         )
 
     def _score_vector(self, match: Match) -> tuple[Floats, float]:

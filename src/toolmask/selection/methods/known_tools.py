@@ -33,6 +33,11 @@ class KnownTools:
             join = self._joins[catalog] = np.array(columns)
         return np.append(values, np.float32(0))[join]
 
+    def is_foreign(self, catalog: Catalog) -> bool:
+        """Whether it is another agent's: it has little of what was used, and much else."""
+        known = self.spread(np.ones_like(self._uses), catalog).mean()
+        return bool(known < 0.5 and self.uses(catalog).sum() <= self._uses.sum() / 2)
+
     def uses(self, catalog: Catalog) -> Floats:
         """How many conversations of the logs called each tool."""
         return self.spread(self._uses, catalog)

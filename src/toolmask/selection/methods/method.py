@@ -27,6 +27,8 @@ class Ranking:
     """Rows of the tools that the conversation plainly asks for."""
     level: int | None = None
     is_calibrated: bool = False
+    trust_in_counts: float = 0
+    """How much counts of names may correct it. Training has already used much of what they show."""
 
     @classmethod
     def show_all(cls, probabilities: Floats, reason: Reason) -> "Ranking":

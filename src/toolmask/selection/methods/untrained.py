@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 import numpy as np
@@ -18,17 +19,26 @@ DEFAULT_WEIGHTS: dict[str, dict[str, float]] = json.loads(
 
 # Chosen on the train splits, each left out of the fit in turn (docs/benchmarks.md).
 _SMALL_CATALOG = 60
-_SHARE_OF_EVEN_ODDS = 0.2
 _FEWEST_SHOWN, _BEST_SHARE, _MOST_BY_RANK = 24, 0.25, 64
-_UNSURE_SHARE = 0.6
+_CLEAR_LEAD = 0.2
+
+
+@dataclass(frozen=True, slots=True)
+class Shortlisting:
+    share_of_even_odds: float = 0.1
+    most_share: float = 0.85
+    most_share_with_a_lead: float = 0.6
+    least_lead: float = 0.08
+    """If too many tools pass, and none that is yet to be called has this chance, all are shown."""
 
 
 class Untrained:
-    def __init__(self, weights: Mapping[str, float]) -> None:
-        self.weights = np.array([weights[name] for name in SIGNALS], np.float32)
+    def __init__(self, weights: Mapping[str, float], shortlisting: Shortlisting) -> None:
+        self._rule = shortlisting
+        self.weights = np.array([weights.get(name, 0) for name in SIGNALS], np.float32)
 
     def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
-        return self.judge(read_signals(conversation, catalog))
+        return replace(self.judge(read_signals(conversation, catalog)), trust_in_counts=1)
 
     def judge(self, signals: Signals) -> Ranking:
         probabilities = softmax(self.weights @ signals.values)
@@ -37,9 +47,14 @@ class Untrained:
             return Ranking.show_all(probabilities, Reason.UNREADABLE_TEXT)
         if size <= _SMALL_CATALOG:
             return Ranking.show_all(probabilities, Reason.SMALL_CATALOG)
-        shown = probabilities >= _SHARE_OF_EVEN_ODDS / size
-        if np.count_nonzero(shown) > _UNSURE_SHARE * size:  # Little to save, and little to trust.
-            return Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)
+        rule, fresh = self._rule, np.delete(probabilities, signals.calls)
+        shown = probabilities >= rule.share_of_even_odds / size
+        lead = fresh.max(initial=0) / max(fresh.sum(), 1e-9)
+        most = int(size * (rule.most_share_with_a_lead if lead > _CLEAR_LEAD else rule.most_share))
+        if np.count_nonzero(shown) > most:
+            if lead < rule.least_lead:  # Little to save, and little to trust.
+                return Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)
+            shown = probabilities >= np.partition(probabilities, -most)[-most]
 
         # Descriptions miss the look-up that a request never mentions, however sure the ranking is.
         best = min(max(int(size * _BEST_SHARE), _FEWEST_SHOWN), _MOST_BY_RANK)

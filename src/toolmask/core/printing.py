@@ -1,0 +1,6 @@
+"""Text for a terminal."""
+
+
+def printable(text: str) -> str:
+    """Someone else's text, unable to steer a terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

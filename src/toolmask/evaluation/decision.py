@@ -1,0 +1,90 @@
+"""What a bill means for its reader: four lines, a verdict, and the command to run next."""
+
+from dataclasses import dataclass
+
+from toolmask.core.model import CacheDepth
+from toolmask.evaluation.bill import CACHED, TODAY, Charge
+from toolmask.evaluation.intervals import Estimate
+from toolmask.policy.rules import Policy
+
+_SAFE_RECALL, _WORTHWHILE = 0.97, 0.95
+_CACHING = {
+    CacheDepth.NONE: "with no prompt caching",
+    CacheDepth.TOOLS: "with only the tools cached",
+    CacheDepth.SYSTEM: "with the tools and the system prompt cached",
+    CacheDepth.MESSAGES: "with prompt caching",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Month:
+    times: float
+    """How many times the replayed traffic it holds."""
+    basis: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    verdict: str
+    command: str
+    """Without the options that repeat this run's."""
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:,.0f}" if dollars >= 100 else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
+
+
+def headline(rows: dict[str, Charge], month: Month, own: CacheDepth) -> list[str]:
+    today, cached, ours = rows[TODAY], rows[CACHED], rows[Policy.CHEAPEST]
+
+    def monthly(charge: Charge) -> str:
+        if charge.dollars is None:
+            return f"{charge.ratio / today.ratio:.0%} of that"
+        change = _change(charge, today)
+        return f"{money(charge.dollars * month.times)} a month, {change}"
+
+    paid = (
+        f"for {today.tokens * month.times:,.0f} input tokens a month (the price is not known)"
+        if today.dollars is None
+        else f"{money(today.dollars * month.times)} a month"
+    )
+    return [
+        f"Today you pay {paid}, {_CACHING[own]}, {month.basis}.",
+        f"Caching alone would make it {monthly(cached)}.",
+        f"toolmask would make it {monthly(ours)}.",
+        f"That takes {100 * ours.extra_calls:.0f} extra model calls for every 100 requests.",
+    ]
+
+
+def _change(charge: Charge, today: Charge) -> str:
+    percent = round(100 * (charge.ratio / today.ratio - 1))
+    return f"{abs(percent)}% {'more' if percent > 0 else 'less'}" if percent else "the same"
+
+
+def decide(rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool) -> Decision:
+    """`recall` is the shortlist's, and matters only where the list would be replaced."""
+    today, cached, ours = rows[TODAY], rows[CACHED], rows[Policy.CHEAPEST]
+    caching = f"Caching alone costs {_change(cached, today)} than today."
+    caching_pays = cached.ratio <= _WORTHWHILE * today.ratio
+    instead = "toolmask serve --policy cache" if caching_pays else "toolmask serve --policy observe"
+    if is_trained_on:
+        verdict = "Cannot tell: the artifact was trained on these logs. Evaluate on others."
+        return Decision(verdict, "toolmask eval OTHER_LOGS")
+    if recall and recall.value < _SAFE_RECALL:
+        verdict = (
+            f"Keep masking off: this model's list must be replaced, and that hides the needed tool "
+            f"in {1 - recall.value:.1%} of steps. Train on more logs like these."
+        )
+        return Decision(f"{verdict} {caching}" if caching_pays else verdict, instead)
+    if ours.ratio > _WORTHWHILE * min(cached.ratio, today.ratio):
+        if caching_pays:
+            return Decision(f"Switch caching on; hiding tools adds little. {caching}", instead)
+        return Decision("toolmask would save nothing here, at this size of catalog.", "")
+    if recall and recall.low < _SAFE_RECALL:
+        verdict = f"Too few steps to tell: recall may be as low as {recall.low:.1%}. Use more logs."
+        return Decision(verdict, instead)
+    verdict = (
+        f"Switch toolmask on: it costs {_change(ours, today)} than today, "
+        f"and {_change(ours, cached)} than caching alone."
+    )
+    return Decision(verdict, "toolmask serve")

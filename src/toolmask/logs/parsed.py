@@ -1,0 +1,80 @@
+"""What a record of any format comes to."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from toolmask.core.conversation import Conversation
+from toolmask.core.json_data import Json
+from toolmask.core.logged import Logged
+from toolmask.core.model import CacheDepth
+from toolmask.protocols.caching import caches_for_an_hour, reach
+from toolmask.protocols.logged import model_of, read_exchange
+
+_CACHE_COUNT = re.compile(r"cache.?(read|creation|write)|cached", re.IGNORECASE)
+_USAGE = re.compile(r"usage|details|cache_creation", re.IGNORECASE)
+_LATEST_SECONDS = 1e10
+
+
+@dataclass(frozen=True, slots=True)
+class Parsed:
+    logged: Logged
+    shares_history: bool
+    """Whether other records may hold its first messages too, as those of single calls do."""
+
+    def but(self, **changes: Any) -> "Parsed":
+        return replace(self, logged=replace(self.logged, **changes))
+
+
+def exchange(
+    request: Any, response: Any, at: Any = None, model: Any = None, usage: Any = None
+) -> Parsed:
+    """`at` is when the model was called, and `usage` anything that holds its counts."""
+    conversation, tools = read_exchange(request, response)
+    *earlier, last = conversation.messages
+    if last.role == "assistant" and (time := seconds(at)):
+        conversation = Conversation((*earlier, replace(last, at=time)))
+    was_cached = shows_caching(usage) or shows_caching(response)
+    logged = Logged(
+        conversation,
+        source="",
+        tools=tools,
+        model=model if isinstance(model, str) and model else model_of(request, response),
+        cache=reach(request) or (CacheDepth.MESSAGES if was_cached else CacheDepth.NONE),
+        caches_for_an_hour=caches_for_an_hour(request),
+    )
+    return Parsed(logged, shares_history=response is not None)
+
+
+def shows_caching(counts: Any) -> bool:
+    if not isinstance(counts, dict):
+        return False
+    return any(
+        (_CACHE_COUNT.search(key) and str(value).isdecimal() and str(value) != "0")
+        or (_USAGE.search(key) and shows_caching(value))
+        for key, value in counts.items()
+    )
+
+
+def seconds(time: Any) -> float:
+    """Of an ISO time, or of an epoch time in any unit. 0 if it is neither."""
+    if isinstance(time, str) and not time.isdecimal():
+        try:
+            read = datetime.fromisoformat(time)
+            return (read if read.tzinfo else read.replace(tzinfo=UTC)).timestamp()
+        except ValueError:
+            return 0
+    value = (
+        float(str(time)[:30])
+        if isinstance(time, int | float | str) and time is not True and time
+        else 0
+    )
+    for _ in range(3):
+        value /= 1000 if value > _LATEST_SECONDS else 1
+    return value if 0 < value <= _LATEST_SECONDS else 0
+
+
+def first(fields: Json, *keys: str) -> Any:
+    """The first that is set, of the names that one field goes by."""
+    return next((fields[key] for key in keys if fields.get(key) not in (None, "")), None)

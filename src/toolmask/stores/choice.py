@@ -1,0 +1,36 @@
+"""The store that the settings name."""
+
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from toolmask.core.errors import SetupError
+from toolmask.core.store import Store
+from toolmask.settings import Settings
+from toolmask.stores.memory import MemoryStore
+from toolmask.stores.sqlite import SqliteStore
+
+_log = logging.getLogger("toolmask")
+
+
+def usual_state() -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
+    return Path(home, "toolmask")
+
+
+def open_store(settings: Settings, clock: Callable[[], float]) -> Store:
+    seconds = settings.session_ttl
+    if settings.table:
+        from toolmask.stores.dynamodb import DynamoDbStore
+
+        return DynamoDbStore(settings.table, seconds, clock)
+    if settings.state:
+        return SqliteStore(settings.state, seconds, clock)
+    if settings.edge:  # Nothing is appended there, and a device's flash wears.
+        return MemoryStore(seconds, clock)
+    try:
+        return SqliteStore(usual_state(), seconds, clock)
+    except SetupError as error:
+        _log.warning("sessions will not outlive this process; give --state DIR (%s)", error)
+        return MemoryStore(seconds, clock)
