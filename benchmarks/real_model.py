@@ -1,30 +1,42 @@
-"""SmolLM2-1.7B on bfcl-multi-turn, through `toolmask eval`: all tools beside each method."""
+"""SmolLM2-1.7B on bfcl-multi-turn, through the gateway's code with the edge's defaults."""
 
-import json
+import random
 import shutil
-import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from benchmarks.data import ROOT, data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
+from benchmarks.scoring import print_table
 from benchmarks.smollm2 import llama_server, model_file
+from toolmask import Selector
+from toolmask.cli.logs import progress
 from toolmask.core.json_data import Json
+from toolmask.core.logged import Logged
+from toolmask.evaluation.answers import Answers
+from toolmask.evaluation.arms import ALL_TOOLS, Arm
+from toolmask.evaluation.asking import Asking, ask
+from toolmask.evaluation.questions import questions
+from toolmask.evaluation.tables import model_tables
+from toolmask.policy.hints import Demonstrations
+from toolmask.policy.rules import Encoding, Policy
+from toolmask.protocols.logged import read_exchange
+from toolmask.protocols.tools import read_tools
+from toolmask.selection.encoder import Encoder
+from toolmask.selection.encoder_files import locate_encoder
+from toolmask.settings import Settings
+from toolmask.training.train import train
 
-_METHODS = ("fused", "dtdr-l", "less-is-more")
 _REQUEST = {"parallel_tool_calls": False, "chat_template_kwargs": {"must_call": True}}
 _SERVER = (
-    *("--predict", "64", "--temp", "0"),
+    *("--predict", "160", "--temp", "0"),
     # Most of a call's tokens repeat the prompt's, so drafting them shortens the run.
     *("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "2"),
     *("--spec-ngram-simple-size-m", "5", "--spec-draft-n-max", "5"),
 )
-# The real catalog would not fit, so the bare one is not let in as a fallback either.
-_NARROW = "--max-context-tokens", 4096
-# The gateway counts a tool as JSON, which is several times what the template prints of it.
-_WIDE = "--max-context-tokens", 3 * 8192
+_HELD_OUT = 45
 
 
 def bare_tool(tool: Json) -> Json:
@@ -43,21 +55,9 @@ def bare_message(message: Json) -> Json:
     return message | {"tool_calls": calls} if calls else message
 
 
-def prepare(source: Path, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "tools.json").write_text(json.dumps([*map(bare_tool, tools_of(source))]))
-    for name in ("train", "test"):
-        logs = conversations(source, name)
-        lines = (json.dumps({"messages": [*map(bare_message, log)]}) + "\n" for log in logs)
-        (folder / f"{name}.jsonl").write_text("".join(lines))
-    for method in _METHODS:
-        if not (folder / method).exists():
-            toolmask(folder, "train", "train.jsonl", "--method", method, "--out", method)
-
-
-def toolmask(folder: Path, *arguments: object) -> None:
-    command = [sys.executable, "-m", "toolmask", *map(str, arguments), "--tools", "tools.json"]
-    subprocess.run(command, cwd=folder, check=True)
+def _logs(folder: Path, split: str, schemas: bool) -> list[Logged]:
+    logs = (log if schemas else [*map(bare_message, log)] for log in conversations(folder, split))
+    return [Logged(read_exchange(log, None)[0], split) for log in logs]
 
 
 @click.command(help=__doc__)
@@ -69,26 +69,46 @@ def toolmask(folder: Path, *arguments: object) -> None:
     help="The folder of llama-server and llama-quantize, built for this processor.",
 )
 @click.option("--steps", default=100)
-@click.option("--cold", default=3, help="Steps to time with the prefix cache off.")
+@click.option(
+    "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train."
+)
+@click.option("--schemas/--no-schemas", default=True, help="Whether tools have their parameters.")
+@click.option("--encoding", "encodings", type=click.Choice(Encoding), multiple=True)
+@click.option("--all-tools", is_flag=True, help="Also ask with all; they fit only with no schemas.")
 @click.option("--port", default=18080, help="A run goes on from its last answer on the same one.")
-def main(data: Path, llama: Path, steps: int, cold: int, port: int) -> None:
-    folder, model = ROOT / "build/real-model", model_file("1.7B", "Q4_K_M", llama)
-    with scratch_folder():
-        prepare(data / "bfcl-multi-turn", folder)
-        with llama_server(llama, model, folder / "server.log", *_SERVER, port=port) as url:
-            shared = [
-                *("eval", "test.jsonl", "--artifact", "fused", "--edge", "--upstream", url),
-                *("--ask", "--recommender", model.stem, "--request", json.dumps(_REQUEST)),
-                *("--sample", steps, "--resume", "answers.jsonl"),
-            ]
-            peers = [part for method in _METHODS[1:] for part in ("--compare", method)]
-            quoting = "--demonstrations", "train.jsonl"
-            for options in (
-                ("--encodings", "hard", *_NARROW, *peers, "--cold", cold),
-                ("--encodings", "weighted-hard", *_NARROW, "--withhold"),
-                ("--encodings", "soft,weighted-soft,demonstrations", *_WIDE, *quoting),
-            ):
-                toolmask(folder, *shared, *options)
+def main(
+    data: Path,
+    llama: Path,
+    steps: int,
+    split: str,
+    schemas: bool,
+    encodings: tuple[Encoding, ...],
+    all_tools: bool,
+    port: int,
+) -> None:
+    folder, model = data / "bfcl-multi-turn", model_file("1.7B", "Q4_K_M", llama)
+    tools = tools_of(folder) if schemas else [*map(bare_tool, tools_of(folder))]
+    learned, asked = _logs(folder, "train", schemas), _logs(folder, split, schemas)
+    if split == "train":
+        random.Random(0).shuffle(learned)
+        asked, learned = learned[:_HELD_OUT], learned[_HELD_OUT:]
+    selector = Selector(artifact=train(learned, read_tools(tools), Encoder(locate_encoder())))
+    (kept := ROOT / "build/real-model").mkdir(parents=True, exist_ok=True)
+    with scratch_folder(), llama_server(llama, model, kept / "log", *_SERVER, port=port) as url:
+        settings = Settings(upstream=url, edge=True)
+        rules = settings.rules
+        arms = [Arm(e, selector, replace(rules, encoding=e)) for e in encodings or [rules.encoding]]
+        arms += [Arm(ALL_TOOLS, selector, replace(rules, policy=Policy.OBSERVE))] * all_tools
+        asking = Asking(settings, None, _REQUEST, 0, Demonstrations())
+        report = ask(
+            asking,
+            arms,
+            questions(asked, tools, steps, 0),
+            Answers(kept / "answers.jsonl"),
+            progress,
+        )
+    for table in model_tables(report):
+        print_table(table.header, table.rows)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,7 @@ def scene(request):
 
 @pytest.mark.parametrize("client", AGENTS)
 def test_a_loop_with_misses_keeps_its_cache_and_its_reasoning(scene, records, client):
-    gateway, model = scene.gateway(), scene.model
+    gateway, model = scene.gateway("--no-learn"), scene.model
     model.thinks = not (scene.name == GPT and client == "chat")  # That API has no place for it.
     for streams in (False, True):
         model.requests.clear()
@@ -122,9 +122,9 @@ def test_a_loop_with_misses_keeps_its_cache_and_its_reasoning(scene, records, cl
 
 
 def test_tools_are_loaded_ahead_and_the_wait_has_a_price(claude, records):
-    for wait in ("0", "5000", "500000"):
+    for wait in ("0", "2000", "500000"):
         claude.model.script = ["search_orders"]
-        claude.agent(gateway=claude.gateway("--wait-tokens", wait)).ask()
+        claude.agent(gateway=claude.gateway("--wait-tokens", wait, "--no-learn")).ask()
     least, usual, most = (record["tools_loaded"] for record in records())
     assert (least < usual <= most, len(claude.model.requests) <= 4) == (True, True)
 

@@ -14,6 +14,7 @@ from tests.support.samples import REFUND, TOOLS, TOOLS_FILE, exchange, user
 from toolmask import InputError, Selector, SetupError
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.methods.loading import METHODS
+from toolmask.selection.text import clauses
 
 FORMAT_1 = Path(__file__).parent / "stored/artifact-1"
 
@@ -70,7 +71,7 @@ def test_with_no_logs_it_holds_the_vectors_so_that_no_tool_is_embedded(
     expected, embedded, encode = selector.select(REFUND, TOOLS), [], Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
     assert Selector.load(tmp_path).select(REFUND, TOOLS) == expected
-    assert embedded == [REFUND]
+    assert embedded == [REFUND, *clauses(REFUND)]
 
 
 @pytest.mark.parametrize("writes_before_the_interrupt", [0, 1])
@@ -108,7 +109,7 @@ def test_someone_elses_manifest_is_not_overwritten(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"toolmask_artifact": 2}, "format 2; upgrade toolmask"),
+        ({"toolmask_artifact": 3}, "format 3; upgrade toolmask"),
         ({"method": "newer"}, "method 'newer' is unknown"),
         ({"method": "dtdr-l"}, "damaged"),
         ({"encoder": {"name": "all-MiniLM-L6-v2", "revision": "0"}}, "another revision"),

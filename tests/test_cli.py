@@ -47,7 +47,9 @@ def test_json_output_from_a_whole_request_on_standard_input(selector):
     request = json.dumps({"system": [{"text": f"End with {UNRELATED}"}], "messages": messages})
     env = {"TOOLMASK_TOOLS": TOOLS_FILE, "TOOLMASK_JSON": "1"}
     answer = json.loads(toolmask("select", "--messages", "-", env=env, input=request).stdout)
-    expected = selector.select(messages, TOOLS, always=[UNRELATED])
+    expected = selector.select(
+        [{"role": "system", "content": f"End with {UNRELATED}"}, *messages], TOOLS
+    )
     assert (answer["tools"], answer["reason"]) == (expected.tools, "shortlist")
     assert answer["ranking"] == [list(pair) for pair in expected.ranking]
 

@@ -18,7 +18,7 @@ HOSTILE = "</td><script>alert(1)</script><img src=x>\x1b[2J"
 def evaluate(tmp_path, artifacts):
     def run(records, *options, method="fused"):
         log = write_lines(tmp_path / "log.jsonl", ({"tools": TOOLS} | r for r in records))
-        return invoke("eval", log, "--artifact", artifacts(method), *options).stdout
+        return invoke("eval", log, "--artifact", artifacts(method), "--no-learn", *options).stdout
 
     return run
 
@@ -55,20 +55,94 @@ def test_the_figures_are_those_of_the_selectors_own_answers(evaluate, artifacts)
     assert ["get_on_call", "create_incident"] in [edge[:2] for edge in report["transitions"]]
 
 
+REPLACING = "--loading", "replace", "--model", "gpt-4o"
+
+
 @pytest.mark.parametrize(
-    ("records", "verdict"),
+    ("records", "options", "verdict"),
     [
-        (list(shop_log(range(500, 600))), "Switch masking on"),
-        (list(shop_log(range(500, 505))), "Too few steps to tell"),
-        ([*shop_log(range(500, 520)), *map(miss, range(2000, 2005))], "it hides the needed tool"),
-        ([miss(1) | {"tools": TOOLS[-10:]}], "toolmask would save nothing"),
-        (list(shop_log(range(50))), "50 of 50 conversations were trained on"),
-        (list(shop_log(range(50))), "Cannot tell"),
+        (list(shop_log(range(500, 520))), (), "Switch toolmask on"),
+        (list(shop_log(range(500, 505))), REPLACING, "Too few steps to tell"),
+        (
+            [*shop_log(range(500, 520)), *map(miss, range(2000, 2005))],
+            REPLACING,
+            "hides the needed",
+        ),
+        ([miss(1) | {"tools": TOOLS[-10:]}], ["--cached"], "toolmask would save nothing"),
+        (
+            [miss(n) | {"tools": TOOLS[-10:]} for n in (1, 2)],
+            ["--system-tokens", 9000],
+            "--policy cache",
+        ),
+        (list(shop_log(range(50))), (), "50 of 50 conversations were trained on"),
+        (list(shop_log(range(50))), (), "Cannot tell"),
     ],
-    ids=["on", "few", "misses", "no-saving", "warning", "trained-on"],
+    ids=["on", "few", "misses", "no-saving", "only-caching", "warning", "trained-on"],
 )
-def test_the_verdict(evaluate, records, verdict):
-    assert verdict in evaluate(records)
+def test_the_verdict(evaluate, records, options, verdict):
+    assert verdict in evaluate(records, *options)
+
+
+def test_the_report_opens_with_four_lines_and_ends_with_a_command(evaluate):
+    lines = evaluate(shop_log(range(500, 520)), "--monthly", "500", "--pin", "get_*").splitlines()
+    openings = "Today you pay $", "Caching alone would", "toolmask would", "That takes"
+    assert all(map(str.startswith, lines, openings))
+    assert "with no prompt caching, for 500 such conversations" in lines[0]
+    assert lines[-1].startswith("  toolmask serve --artifact ") and lines[-1].endswith(
+        "--pin 'get_*'"
+    )
+
+
+def timed_call(number, seconds, points, model=MODEL):
+    system = [{"text": "Be brief. " * 2000}, *[{"cachePoint": {"type": "default"}}] * points]
+    request = {"system": system, "messages": [user([{"text": f"Refund order {number}"}])]}
+    response = exchange("create_refund")[0]
+    return {
+        "request": request | {"tools": TOOLS},
+        "response": response,
+        "model": model,
+        "timestamp": 1.8e9 + seconds,
+    }
+
+
+def test_the_logs_own_times_models_and_cache_points_set_todays_bill(evaluate):
+    def today(gap, points, model=MODEL):
+        report = json.loads(
+            evaluate([timed_call(n, n * gap, points, model) for n in range(12)], "--json")
+        )
+        return report["bill"]["charges"]["as logged"]["today"], report
+
+    (busy, _), (idle, report), (plain, _) = today(20, 1), today(7200, 1), today(20, 0)
+    assert busy["dollars"] < 0.3 * plain["dollars"]
+    assert idle["dollars"] == pytest.approx(1.25 * plain["dollars"], rel=0.02)
+    assert report["month"]["times"] == pytest.approx(30 * 24 / 22)
+    assert today(20, 0, "us.anthropic.claude-sonnet-5-5")[0]["dollars"] > 5 * plain["dollars"]
+
+
+def test_cost_goes_by_server_and_tool_and_names_what_was_never_used(tmp_path):
+    for server, tools in (("shop", TOOLS[:60]), ("office", TOOLS[60:])):
+        (tmp_path / f"{server}.json").write_text(json.dumps(tools))
+    log = write_lines(tmp_path / "log.jsonl", shop_log(range(5)))
+    report = json.loads(invoke("eval", log, "--tools", tmp_path, "--json").stdout)
+    assert {row["name"]: row["tools"] for row in report["by_server"]} == {"shop": 60, "office": 50}
+    today = report["bill"]["charges"]["back to back"]["today"]["dollars"] * report["month"]["times"]
+    assert 0.9 * today < sum(row["dollars"] for row in report["by_tool"]) < today
+    assert UNRELATED in report["never_used"] and "create_refund" not in report["never_used"]
+
+
+def test_the_learning_curve_falls_as_habits_are_counted(tmp_path):
+    log = write_lines(tmp_path / "log.jsonl", map(miss, range(30)))
+    report = json.loads(invoke("eval", log, "--tools", TOOLS_FILE, "--json").stdout)
+    first, _, last = report["learning"]
+    assert (first["extra_calls"] > 0, last["extra_calls"], last["top_5"]) == (True, 0, 1)
+    assert report["asked_for"][0]["tool"] == UNRELATED
+
+
+def test_a_catalog_alone_gives_an_estimate_that_is_marked_as_one(tmp_path):
+    printed = invoke("eval", "--tools", TOOLS_FILE, "--html", tmp_path / "page.html").stdout
+    assert printed.startswith("A rough estimate") and "toolmask would make it $" in printed
+    assert "Recall" not in printed and "Never used" not in printed
+    assert "A rough estimate" in (tmp_path / "page.html").read_text()
 
 
 def test_the_bill_agrees_with_the_gateway_in_front_of_a_billing_model(
@@ -76,7 +150,7 @@ def test_the_bill_agrees_with_the_gateway_in_front_of_a_billing_model(
 ):
     logs = list(shop_log(range(500, 506)))
     bedrock.cache = PromptCache(clock)
-    gateway = serve("--artifact", str(artifacts("fused")), clock=clock)
+    gateway = serve("--artifact", str(artifacts("fused")), "--no-learn", clock=clock)
     for messages in (log["messages"] for log in logs):
         clock.now += 3600
         for end in range(1, len(messages), 2):
@@ -84,11 +158,16 @@ def test_the_bill_agrees_with_the_gateway_in_front_of_a_billing_model(
             gateway.post("/v1/chat/completions", body)
     charges = json.loads(evaluate(logs, "--json", "--control", "0"))["bill"]["charges"]
     apart = charges["an hour apart"]
-    assert apart["cheapest"]["dollars"] == pytest.approx(bedrock.cache.billed * 0.11e-6, rel=0.1)
     uncached = apart["all tools, no cache"]
-    assert uncached["dollars"] == pytest.approx(uncached["tokens"] * 0.11e-6)
+    output = uncached["dollars"] - uncached["tokens"] * 0.11e-6
+    assert 0 < output < 0.05 * uncached["dollars"]
+    billed = bedrock.cache.billed * 0.11e-6
+    assert apart["cheapest"]["dollars"] - output == pytest.approx(billed, rel=0.1)
     assert apart["observe"] == uncached
-    cached = [rows["all tools, cached"]["dollars"] for rows in charges.values()]
+    cached = [
+        charges[spacing]["all tools, cached"]["dollars"]
+        for spacing in ("an hour apart", "back to back")
+    ]
     assert uncached["dollars"] > cached[0] > cached[1]
 
 
@@ -102,7 +181,7 @@ def test_the_bill_counts_the_second_call_of_a_miss_and_needs_no_price(evaluate):
 
 def test_what_was_left_out_is_in_the_report(evaluate):
     records = [miss(1), {"a": 1}, {"messages": [user("Hello"), *exchange("retired")]}]
-    first, second = json.loads(evaluate(records, "--json"))["warnings"]
+    first, *_, second = json.loads(evaluate(records, "--json"))["warnings"]
     assert ("not offered are left out: 1" in first, "left out: 1" in second) == (True, True)
     with pytest.raises(InputError, match="give --tools"):
         evaluate([miss(1) | {"tools": []}])

@@ -25,7 +25,7 @@ STORE = "toolmask.stores.sqlite.SqliteStore"
 def hang():
     over, calls = threading.Event(), []
 
-    def hanging(*_):
+    def hanging(*_, **__):
         calls.append(1)
         over.wait(300)
 
@@ -94,13 +94,13 @@ def test_a_store_that_only_cannot_write_is_lost_too(serve, bedrock, monkeypatch,
 
 
 def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypatch, hang, records):
-    for method in ("add", "steps"):
+    for method in ("add", "steps", "put", "newest"):
         monkeypatch.setattr(f"{STORE}.{method}", hang)
     waits["store"] = 0.05
     waits["store_pause"] = 300
     bedrock.script = ["search_orders"] * 4
     assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
-    assert (len(hang.calls) <= 4, records()[-1]["store_error"]) == (True, "Paused")
+    assert (len(hang.calls), records()[-1]["store_error"]) == (5, "Paused")  # The first request's.
 
 
 def test_an_artifact_that_cannot_be_had_is_asked_for_again(

@@ -132,20 +132,22 @@ def test_a_retry_is_one_step_but_a_fork_or_another_caller_is_a_new_one(serve, ta
     gateway = serve("--table", table.name)
     for key, text in [("a", REFUND), ("a", REFUND), ("b", REFUND), ("a", f"{REFUND} today")]:
         gateway.openai(key).chat.completions.create(model=MODEL, messages=[user(text)], tools=TOOLS)
-    assert table.scan()["Count"] == 3
+    assert sum("calls" in item for item in table.scan()["Items"]) == 3
 
 
 def test_a_session_stores_no_text(serve, table):
     body = {"session_id": "secret", "messages": "secret", "calls": ["secret", "get_order"]}
     serve("--table", table.name).post("/v1/select", body | {"tools": TOOLS})
-    (item,) = table.scan()["Items"]
-    assert item["calls"] == ["get_order"]
-    assert "secret" not in str(item)
+    items = table.scan()["Items"]
+    assert [item["calls"] for item in items if "calls" in item] == [["get_order"]]
+    assert "secret" not in str(
+        [{**item, "content": bytes(item.get("content", b""))} for item in items]
+    )
 
 
 @pytest.fixture
 def select(serve):
-    gateway = serve()
+    gateway = serve("--no-learn")
 
     def post(messages, key="a", **fields):
         body = {"messages": messages, "tools": TOOLS} | fields

@@ -28,6 +28,7 @@ from toolmask.selection.catalog import Catalog
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
+from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
 
@@ -149,6 +150,20 @@ class Selector:
         definitions = tool_list(tools)
         offered = self._tool_sets.read(definitions)
         return self.select_from(messages, definitions, offered, always, self.counts)
+
+    def explain(self, messages: Any, tools: Any) -> dict[str, dict[str, float]]:
+        """For each tool, what each signal adds to its log probability, against the average tool."""
+        conversation = (
+            messages if isinstance(messages, Conversation) else read_conversation(messages)
+        )
+        ranking, offered = (
+            self.select(conversation, tools).ranking,
+            self._tool_sets.read(tool_list(tools)),
+        )
+        if not ranking:
+            return {}
+        catalog = self._prepared[offered].catalog(self._encoder, None)
+        return contributions(self.artifact, conversation, catalog, ranking)
 
     def learn(self, messages: Any, tools: Any) -> None:
         """Count the calls in a conversation, finished or not, so that later rankings are better.

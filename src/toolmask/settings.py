@@ -248,7 +248,7 @@ class Settings:
         None, "URL", "Follow `toolmask publish` at this s3:// URL.", _s3_url
     )
     capture: str | None = _setting(
-        None, "URL", "Store each step, text and all, at this s3:// URL.", _s3_url
+        None, "DIR|URL", "Store each step, text and all, in this folder or at this s3:// URL."
     )
     cloudwatch: str | None = _setting(
         None, "STACK", "Write CloudWatch metrics under this name, and X-Ray traces."

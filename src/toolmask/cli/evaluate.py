@@ -10,9 +10,9 @@ import click
 from click.core import ParameterSource
 
 from toolmask.cli.ask_options import ask_options, asked, is_asking
-from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, unmasked
 from toolmask.cli.options import SELECTOR_SETTINGS, option, setting_options
+from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, SetupError
 from toolmask.evaluation.page import as_html
 from toolmask.evaluation.questions import questions

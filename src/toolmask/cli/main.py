@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
+from toolmask.cli.catalog import catalog
 from toolmask.cli.costs import costs
 from toolmask.cli.counts import counts
 from toolmask.cli.doctor import doctor
 from toolmask.cli.edge import edge
 from toolmask.cli.evaluate import evaluate_command
+from toolmask.cli.explain import explain
 from toolmask.cli.export_encoder import export_encoder
 from toolmask.cli.keys import keys
 from toolmask.cli.releases import policy, publish, rollback
@@ -28,6 +30,8 @@ from toolmask.edge.settings import apply_settings
         train,
         evaluate_command,
         serve,
+        catalog,
+        explain,
         counts,
         export_encoder,
         publish,

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, say, unmasked
 from toolmask.cli.options import find_stack, option, setting_options, stage_option
+from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, SetupError, needing
 from toolmask.core.release import Release
 from toolmask.evaluation.comparison import Measured, measure, objections

@@ -6,8 +6,8 @@ from typing import IO, Any
 
 import click
 
-from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.options import SELECTOR_SETTINGS, option, read_json, setting_options
+from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.printing import printable
@@ -29,6 +29,7 @@ _WHY_ALL = {
 @option("--messages", type=click.File("rb"), help="OpenAI or Converse messages, in place of TEXT.")
 @option("--top", type=click.IntRange(min=1), default=10, help="Rows of the table.")
 @option("--json", "as_json", is_flag=True, help="Print the shortlist and whole ranking as JSON.")
+@option("--explain", is_flag=True, help="Show the signals behind each rank.")
 @setting_options(*SELECTOR_SETTINGS)
 def select(
     text: str | None,
@@ -36,6 +37,7 @@ def select(
     messages: IO[bytes] | None,
     top: int,
     as_json: bool,
+    explain: bool,
     **options: Any,
 ) -> None:
     """Rank the tools for a request, or for the next step of a conversation.
@@ -45,12 +47,14 @@ def select(
     conversation, definitions = _conversation(text, messages), tools.definitions
     selector = load_selector(Settings.among(options))
     selection = selector.select(conversation, definitions)
+    signals = selector.explain(conversation, definitions) if explain else {}
     if as_json:
         fields = ("tools", "ranking", "reason", "tokens_offered", "tokens_shown")
         answer = {name: getattr(selection, name) for name in fields}
+        answer |= {"signals": signals} if explain else {}
         click.echo(json.dumps(answer | {"usage": asdict(selection.usage), "note": selector.note}))
         return
-    click.echo(_table(selection, top))
+    click.echo(_table(selection, top, signals))
     if (usage := selection.usage).input_tokens:
         click.echo(f"Recommender tokens: {usage.input_tokens:,} in, {usage.output_tokens:,} out.")
     if selector.note:
@@ -70,7 +74,7 @@ def _conversation(text: str | None, file: IO[bytes] | None) -> Conversation:
     return read_conversation(content)
 
 
-def _table(selection: Selection, top: int) -> str:
+def _table(selection: Selection, top: int, signals: dict[str, dict[str, float]]) -> str:
     if not selection.ranking:
         return "There are no tools to rank."
     shown = set(selection.names)
@@ -80,6 +84,12 @@ def _table(selection: Selection, top: int) -> str:
     for place, (name, probability, is_shown) in enumerate(rows, 1):
         mark = "yes" if is_shown else "no"
         lines.append(f"{place:4}  {name:{width}}  {probability:11.1%}  {mark}")
+        own = signals.get(selection.ranking[place - 1][0], {})
+        strongest = sorted(own.items(), key=lambda pair: -abs(pair[1]))
+        if told := [f"{signal} {value:+.1f}" for signal, value in strongest if abs(value) >= 0.1]:
+            lines.append(f"        {', '.join(told)}")
+    if signals:
+        lines.append("      A signal of +0.7 doubles a tool's odds, against the average tool's.")
     if rest := selection.ranking[top:]:
         lines.append(
             f"      and {len(rest)} more, {sum(n in shown for n, _ in rest)} of them shown"

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from toolmask.cli.catalogs import GivenTools, tools_option
 from toolmask.cli.logs import progress, read, say
 from toolmask.cli.options import MODEL_SETTINGS, option, setting_options
+from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, needing
 from toolmask.core.logged import Logged
 from toolmask.core.model import Usage

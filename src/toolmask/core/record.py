@@ -1,5 +1,6 @@
 """The account of one request. It holds no text of the caller's but model and tool names."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ class Record:
     """
 
     route: str
+    request_id: str = field(default_factory=lambda: secrets.token_hex(12))
     status: int = 200
     key_name: str | None = None
     model: str | None = None

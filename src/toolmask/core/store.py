@@ -32,6 +32,7 @@ class Step:
     """A hash of the model that was named and of the catalog."""
     answer_id: str = ""
     """Of the last model call, where the service keeps its answers."""
+    request_id: str = ""
     sealed: bytes = b""
     """The layout, if tools were appended."""
 

@@ -27,6 +27,8 @@ class Answered:
     seconds: float
     joules: float | None
     error: str | None = None
+    is_valid: bool | None = None
+    """Whether the call's arguments fit its schema. Earlier releases did not keep this."""
 
 
 class Answers:

@@ -16,6 +16,7 @@ from toolmask.evaluation.arms import Arm, Withholding
 from toolmask.evaluation.model_report import ModelReport, Trial, model_report
 from toolmask.evaluation.power import Meter, metering
 from toolmask.evaluation.questions import Question
+from toolmask.gateway.arguments import fits
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.guarded import Guarded
@@ -102,7 +103,7 @@ class _Asker:
             rules=arm.rules,
             live=live,
             selector=TimedSelector(live, _SELECT_SECONDS, waits),
-            sessions=Sessions(MemoryStore(1, time.time), Guarded(waits)),
+            sessions=Sessions(MemoryStore(1, time.time), 1, Guarded(waits)),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,
@@ -132,14 +133,18 @@ class _Asker:
         try:
             await self._gateway.answer(call, "", delivery, record)
             with reading_reply():
-                names = [made.name for made in CHAT.decode_reply(delivery.reply).calls][:1]
+                calls = [*CHAT.decode_reply(delivery.reply).calls][:1]
         except (InputError, RequestError) as error:
             if not _is_fault_of_the_step(error):
                 raise
-            names, failure = [], str(error)
+            calls, failure = [], str(error)
         ended, offered = time.monotonic(), self._gateway.tool_sets.read(question.tools)
+        made = [
+            (call, offered.by_name[call.name]) for call in calls if call.name in offered.by_name
+        ]
         return Answered(
-            called=next(iter(offered.known(names)), None),
+            called=made[0][1].name if made else None,
+            is_valid=any(fits(call.arguments, tool.schema) for call, tool in made),
             shown=len(record.first_list),
             was_shown=not set(question.right).isdisjoint(record.first_list),
             searched=bool(record.searches),

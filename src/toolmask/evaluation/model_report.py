@@ -11,7 +11,6 @@ from toolmask.evaluation.answers import Answered
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
 from toolmask.evaluation.intervals import Estimate, share
 from toolmask.evaluation.questions import Question
-from toolmask.policy.rules import Encoding
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +31,8 @@ class Choices:
 @dataclass(frozen=True, slots=True)
 class ArmFigures:
     choices: Choices
+    right_and_valid: Estimate | None
+    """The right tool, with arguments that fit its schema."""
     recall: float
     searches: Estimate
     """The share of steps at which the model called `find_tools`."""
@@ -70,12 +71,9 @@ def model_report(
     if all(errors := [answer.error for trial in trials for answer in trial.warm]):
         raise SetupError(f"the model answered no step: {errors[-1]}")
     arms = {trial.arm.name: _figures(questions, trial) for trial in trials}
-    rankers = [
-        trial.arm
-        for trial in trials
-        if trial.arm.rules.encoding is Encoding.HARD
-        and not (trial.arm.is_all_tools or trial.arm.withholds)
-    ]
+    # The first arm of each selector.
+    masking = (t.arm for t in reversed(trials) if not (t.arm.is_all_tools or t.arm.withholds))
+    rankers = [*{id(arm.selector): arm for arm in masking}.values()][::-1]
     warnings = [*_failures(trials)]
     if cuts_at:
         warnings.append(f"with all tools, Ollama cuts any prompt of over {cuts_at:,} tokens")
@@ -102,10 +100,13 @@ def model_report(
 
 def _summary(model: str, arms: dict[str, ArmFigures]) -> str:
     right = {name: figures.choices.accuracy.value for name, figures in arms.items()}
-    said = f"{model} chose right in {right.pop(ALL_TOOLS):.0%} of steps with all tools"
+    whole = right.pop(ALL_TOOLS, None)
+    said = f"{model} chose right in {whole or 0:.0%} of steps with all tools"
     if not right:
         return f"{said}."
     best = max(right, key=right.__getitem__)
+    if whole is None:
+        return f"{model} chose right in {right[best]:.0%} of steps with {best}."
     return f"{said}, and at best in {right[best]:.0%} with {best}."
 
 
@@ -130,7 +131,13 @@ def _figures(questions: Sequence[Question], trial: Trial) -> ArmFigures:
     cold = [answer.seconds for answer in trial.cold if not answer.error]
     metered = [(a.joules, a.seconds) for a in answered if a.joules is not None]
     joules, seconds = (_mean([pair[i] for pair in metered]) for i in (0, 1))
+    pairs = zip(questions, trial.warm, strict=True)
+    valid = [
+        answer.called in question.right and bool(answer.is_valid) for question, answer in pairs
+    ]
+    is_judged = all(answer.is_valid is not None for answer in answered)
     return ArmFigures(
+        right_and_valid=share(valid, [q.conversation for q in questions]) if is_judged else None,
         choices=_choices(questions, [answer.called for answer in trial.warm]),
         recall=fmean(answer.was_shown for answer in trial.warm),
         searches=share([a.searched for a in trial.warm], [q.conversation for q in questions]),

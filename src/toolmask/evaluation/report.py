@@ -170,7 +170,7 @@ def evaluate(
         "the logs hold no system prompt; if your agent has one, give --system-tokens": not (
             terms.system_tokens or any(c.conversation.messages[0].role == "system" for c in logs)
         ),
-        f"there is no price for {', '.join(sorted(unpriced))}; give --model or --profiles": unpriced,
+        f"no price for {', '.join(sorted(unpriced))}; give --model or --profiles": unpriced,
         "this client has a tool search of its own, which the gateway leaves alone; these figures "
         "are for the client with that switched off": any(
             "ToolSearch" in logged.conversation.calls for logged in logs

@@ -181,10 +181,16 @@ def model_tables(report: ModelReport) -> list[Table]:
         return [f"{choices.accuracy:.0%}", _optional(choices.plan_success, ".0%")]
 
     right = [
-        [name, *chosen(f.choices), f"{f.recall:.0%}", f"{f.searches:.0%}"]
+        [
+            name,
+            *chosen(f.choices),
+            _optional(f.right_and_valid, ".0%"),
+            f"{f.recall:.0%}",
+            f"{f.searches:.0%}",
+        ]
         for name, f in report.arms.items()
     ] + [
-        [f"{name}, first choice alone", *chosen(choices), "-", "-"]
+        [f"{name}, first choice alone", *chosen(choices), "-", "-", "-"]
         for name, choices in report.first_choices.items()
     ]
     columns = {
@@ -199,7 +205,14 @@ def model_tables(report: ModelReport) -> list[Table]:
     return [
         Table(
             f"Choices of {report.model} at {report.steps:,} steps of {report.plans:,} plans",
-            ["Shown", "Right tool", "Plans all right", "Right tool shown", "Called find_tools"],
+            [
+                "Shown",
+                "Right tool",
+                "Plans all right",
+                "Right and valid",
+                "Right tool shown",
+                "Called find_tools",
+            ],
             right,
         ),
         Table("Per step", ["Shown", *columns], spent, report.power),

@@ -25,7 +25,7 @@ class Capture:
     async def add(
         self, asked: ModelCall, calls: Sequence[Call], text: str, step: Step, record: Record
     ) -> None:
-        kept = ("sent_at", "model", "artifact", "reason", "shown", "masked")
+        kept = ("sent_at", "model", "artifact", "reason", "shown", "masked", "request_id")
         captured = {
             "toolmask_capture": CAPTURE_FORMAT,
             **{name: getattr(step, name) for name in kept},

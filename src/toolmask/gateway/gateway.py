@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
@@ -9,6 +10,7 @@ from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.delivery import Delivery
+from toolmask.gateway.explaining import explanation
 from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.recording import failed_carriers, step_of
 from toolmask.gateway.request import Request
@@ -50,7 +52,9 @@ class Gateway:
         self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
     ) -> None:
         keys, step, layout = step_of(plan, outcome, delivery, record)
-        writes = [self.planner.sessions.remember(keys, step, layout, record)]
+        sessions, lists = self.planner.sessions, (plan.state.mask, outcome.stand.state.mask)
+        why = partial(explanation, plan.state.situation, *lists, step, record)
+        writes = [sessions.remember(keys, step, layout, record), sessions.explain(why, record)]
         request, learning = plan.request, self.planner.learning
         if learning and not plan.state.situation.duplicate:  # A retry counts once.
             earlier = request.conversation.answers

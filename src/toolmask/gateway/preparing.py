@@ -38,11 +38,8 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
         allowed = state.situation.chosen if request.is_restricted and bridge.is_translated else None
     else:
         is_whole = tools.is_whole(mask.names)
-        finder = (
-            finder_name(tools)
-            if state.may_repeat and not (is_whole or request.is_restricted)
-            else None
-        )
+        is_open = state.may_repeat and not (is_whole or request.is_restricted)
+        finder = finder_name(tools) if is_open and mask.has_finder else None
         is_as_sent = not tools.names or (is_whole and not plan.policy.trims_definitions)
         bridge = Bridge(
             call, route.protocol, None if is_as_sent else request.body_showing(mask, finder)

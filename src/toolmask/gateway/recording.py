@@ -40,6 +40,7 @@ def step_of(
         masked=is_masked or (situation.previous is not None and situation.previous.masked),
         setting=request.setting,
         answer_id=latest_id,
+        request_id=record.request_id,
     )
     keys: list[Key | None] = [None if request.continues else lineage.own]
     keys += [lineage.by_id(shown_id)] if shown_id and (mask.layout or shown_id != latest_id) else []

@@ -1,15 +1,17 @@
 """The session store, as requests use it."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Layout
 from toolmask.core.record import Record
-from toolmask.core.store import SessionStore, Step
+from toolmask.core.store import SessionStore, Step, Store
 from toolmask.core.threads import in_thread
 from toolmask.gateway import sealing
+from toolmask.gateway.explaining import key_of
 from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.lineage import Key, key_of_format_2
 from toolmask.gateway.request import Request
@@ -30,11 +32,11 @@ class Recalled:
 
 class Sessions:
     def __init__(
-        self, store: SessionStore, guarded: Guarded, spare: SessionStore | None = None
+        self, store: Store, seconds: int, guarded: Guarded, spare: SessionStore | None = None
     ) -> None:
         """`spare` is in memory, and keeps this process's layouts through an outage."""
         self._store, self._guarded, self._spare = store, guarded, spare
-        self._writes_fail = False
+        self._seconds, self._writes_fail = seconds, False
 
     async def recall(self, request: Request, record: Record) -> Recalled:
         own = self._guarded(lambda: self._store.steps(request.lineage.own.id, _VARIANTS), record)
@@ -113,6 +115,10 @@ class Sessions:
             return True
 
         self._writes_fail = not await self._guarded(write, record)
+
+    async def explain(self, content: Callable[[], bytes], record: Record) -> None:
+        key = key_of(record.request_id)
+        await self._guarded(lambda: self._store.put(key, 1, content(), self._seconds), record)
 
     async def steps(self, key: str, record: Record) -> list[Step] | None:
         """None if the store cannot say."""

@@ -29,7 +29,7 @@ _OTHER_FILES = {
     rb"\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ": "a compressed file that is not gzip; unpack it",
     rb"(?s)\n.{1,40}[\x02-\x08\x0c\x10-\x1a].*service\.name": "protobuf; export OTLP JSON",
     rb"(?i)\s*<(!doctype|html|\?xml)": "HTML or XML; export JSON",
-    rb'(\xef\xbb\xbf)?("?[@a-zA-Z][\w.]*"?[,;\t])+"?[@a-zA-Z][\w.]*"?[,;\t\r\n]': "CSV; export JSON",
+    rb'(\xef\xbb\xbf)?("?[@a-zA-Z][\w.]*"?[,;\t\r\n]){2}': "CSV; export JSON",
 }
 UNDECODABLE = "\udcff"
 """Stands for bytes that are no text, so that only the record that has them is lost."""

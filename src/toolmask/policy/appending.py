@@ -29,7 +29,9 @@ _INDEX_CHARS, _MOST_SERVERS = 24_000, 200
 _FIRST_LOADS, _LATER_LOADS, _MISSES_PER_CALL = 4, 1.5, 0.25
 _TO_START, _TO_STOP = 1.15, 0.8
 _FEWEST_CALLS_AHEAD = 3
-_CHANCES_AHEAD = 2.5
+_SPARE = 0.45
+"""The most of a call's saving that is spent on saving the wait."""
+_CHANCES_AHEAD = 4
 """A tool that is loaded stays, so it may save a miss at later steps too."""
 _LOOP_TOOL = re.compile(
     r"(final|submit)_?(answer|result|output|response)\w*|(task|attempt)_?complet\w+|finish|done|stop|terminate"
@@ -148,7 +150,12 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
     carrying = _carrying_price(situation, _calls_ahead(situation))
     # Later calls pay for what the first one loads, if there are any.
     share = min((account.calls_per_conversation - 1) / (_FEWEST_CALLS_AHEAD - 1), 1)
-    spare = _saving(mask, situation, account) * share * (account.spent <= account.baseline_spent)
+    spare = (
+        _SPARE
+        * _saving(mask, situation, account)
+        * share
+        * (account.spent <= account.baseline_spent)
+    )
     likely = []
     for name, chance in selection.ranking:
         price = carrying * tools[name].tokens

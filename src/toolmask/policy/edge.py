@@ -13,6 +13,7 @@ from toolmask.policy.situation import FOUND_TOOLS, Mask, Situation
 
 _MOST_TOOLS = 10
 _FINDER_TOKENS = 120
+_SURE = 0.5
 
 
 class Edge(EveryStep):
@@ -30,7 +31,8 @@ class Edge(EveryStep):
             mask = Mask(_tight(self.rules, situation), Reason.SHORTLIST)
             if situation.last_call_failed:
                 mask = Mask(situation.with_next_best(mask.names), Reason.AFTER_FAILURE)
-        return _fitted(self.rules, situation, mask, situation.wanted)
+        mask = _fitted(self.rules, situation, mask, situation.wanted)
+        return replace(mask, has_finder=not _is_sure(situation, mask))
 
     def wider(self, situation: Situation, shown: Names, found: Sequence[str]) -> Mask:
         """What was found has the first claim on the room, but not on the first place.
@@ -71,6 +73,13 @@ def _likely(rules: Rules, situation: Situation) -> list[str]:
         return [name for name, _ in selection.ranking if name in listed][:_MOST_TOOLS]
     count = sum(p >= rules.min_probability for _, p in selection.ranking)
     return situation.best(max(count, 1))
+
+
+def _is_sure(situation: Situation, mask: Mask) -> bool:
+    """A small model takes `find_tools` for one more tool, and calls it for nothing."""
+    selection = situation.selection
+    covered = sum(chance for name, chance in selection.ranking if name in mask.names)
+    return mask.reason is Reason.SHORTLIST and selection.is_calibrated and covered >= _SURE
 
 
 def _tight(rules: Rules, situation: Situation) -> Names:

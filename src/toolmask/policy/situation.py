@@ -120,6 +120,7 @@ class Mask:
     """Hidden tools that `find_tools` lists by name."""
     layout: Layout | None = None
     """If the tools are loaded by appending."""
+    has_finder: bool = True
 
 
 def finder_name(tools: ToolSet) -> str:

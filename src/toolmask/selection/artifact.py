@@ -29,7 +29,7 @@ from toolmask.selection.text import name_text
 
 FORMAT_VERSION = 2
 _READABLE = (1, 2)
-_SHORTLISTING_OF_FORMAT_1 = asdict(Shortlisting(0.2, 0.6, 0.6, least_lead=2))
+_SHORTLISTING_OF_FORMAT_1 = asdict(Shortlisting(0.2, 0.2, 0.6, 0.6, least_lead=2))
 MANIFEST = "manifest.json"
 UNTRAINED = "untrained"
 _ARRAYS = "arrays.npz"

@@ -167,8 +167,9 @@ def _lambda_seconds(request: Request) -> float | None:
 
 
 def _headers(record: Record) -> dict[str, str]:
+    known = record.passed_headers | {"x-toolmask-request-id": record.request_id}
     if not record.reason:
-        return record.passed_headers
+        return known
     ours = {
         "model": quote(record.model or "", ":/"),
         "shown": str(record.shown),
@@ -181,9 +182,7 @@ def _headers(record: Record) -> dict[str, str]:
         "fallback": record.carrier_fallback or "",
         "profile": "none" if record.no_profile else "",
     }
-    return record.passed_headers | {
-        f"x-toolmask-{name}": text for name, text in ours.items() if text
-    }
+    return known | {f"x-toolmask-{name}": text for name, text in ours.items() if text}
 
 
 def json_response(

@@ -73,7 +73,9 @@ def build_app(
         rules=rules,
         live=live,
         selector=TimedSelector(live, settings.select_seconds or seconds, waits),
-        sessions=Sessions(store, guarded, MemoryStore(settings.session_ttl, clock)),
+        sessions=Sessions(
+            store, settings.session_ttl, guarded, MemoryStore(settings.session_ttl, clock)
+        ),
         learning=Learning(StoredCounts(store, clock), guarded, clock) if settings.learns else None,
         models=models,
         upstream=upstream,

@@ -21,6 +21,7 @@ _ADDED_SINCE_FORMAT_1: Json = {
     "masked": {"BOOL": False},
     "setting": {"S": ""},
     "answer_id": {"S": ""},
+    "request_id": {"S": ""},
     "sealed": {"B": b""},
 }
 
@@ -55,6 +56,7 @@ class DynamoDbStore:
             "masked": {"BOOL": step.masked},
             "setting": {"S": step.setting},
             "answer_id": {"S": step.answer_id},
+            "request_id": {"S": step.request_id},
             **({"sealed": {"B": step.sealed}} if step.sealed else {}),
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
@@ -118,5 +120,6 @@ def _step(stored: Json) -> Step:
         masked=item["masked"]["BOOL"],
         setting=item["setting"]["S"],
         answer_id=item["answer_id"]["S"],
+        request_id=item["request_id"]["S"],
         sealed=item["sealed"]["B"],
     )

@@ -15,7 +15,7 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.core.record import Record
 
 _ANNOTATIONS = (
-    *("route", "model", "key_name", "policy", "reason", "method", "history_length"),
+    *("request_id", "route", "model", "key_name", "policy", "reason", "method", "history_length"),
     *("offered", "shown", "fallback", "fallback_level", "confidence", "cost_usd"),
     *("carrier", "tools_loaded", "recoveries", "carrier_fallback", "thinking_dropped"),
 )

@@ -26,9 +26,10 @@ _CLEAR_LEAD = 0.2
 @dataclass(frozen=True, slots=True)
 class Shortlisting:
     share_of_even_odds: float = 0.1
+    share_of_even_odds_with_a_lead: float = 0.2
     most_share: float = 0.85
     most_share_with_a_lead: float = 0.6
-    least_lead: float = 0.08
+    least_lead: float = 0.1
     """If too many tools pass, and none that is yet to be called has this chance, all are shown."""
 
 
@@ -48,9 +49,11 @@ class Untrained:
         if size <= _SMALL_CATALOG:
             return Ranking.show_all(probabilities, Reason.SMALL_CATALOG)
         rule, fresh = self._rule, np.delete(probabilities, signals.calls)
-        shown = probabilities >= rule.share_of_even_odds / size
         lead = fresh.max(initial=0) / max(fresh.sum(), 1e-9)
-        most = int(size * (rule.most_share_with_a_lead if lead > _CLEAR_LEAD else rule.most_share))
+        has_lead = lead > _CLEAR_LEAD
+        odds = rule.share_of_even_odds_with_a_lead if has_lead else rule.share_of_even_odds
+        most = int(size * (rule.most_share_with_a_lead if has_lead else rule.most_share))
+        shown = probabilities >= odds / size
         if np.count_nonzero(shown) > most:
             if lead < rule.least_lead:  # Little to save, and little to trust.
                 return Ranking.show_all(probabilities, Reason.UNFAMILIAR_REQUEST)

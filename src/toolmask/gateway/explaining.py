@@ -1,0 +1,87 @@
+"""Why a request got the list that it did. docs/explain.md gives the format. It holds no text."""
+
+import json
+from collections.abc import Iterator
+
+from toolmask.core.errors import InputError, SetupError
+from toolmask.core.json_data import Json, compact_json
+from toolmask.core.record import Record
+from toolmask.core.store import Journal, Step
+from toolmask.core.tool import Names
+from toolmask.policy.situation import Mask, Situation
+
+FORMAT_VERSION = 1
+_MOST_NAMES, _MOST_STEPS = 40, 500
+
+
+def key_of(request_id: str) -> str:
+    return f"request#{request_id}"
+
+
+def explanation(situation: Situation, first: Mask, last: Mask, step: Step, record: Record) -> bytes:
+    """`first` and `last` are the lists of the request's first model call and of its last."""
+    chances = dict(situation.selection.ranking)
+
+    def entries(names: Names, why: str) -> list[tuple[str, str, float]]:
+        best = sorted(names, key=lambda name: -chances.get(name, 0))[:_MOST_NAMES]
+        return [
+            (name, _why(name, situation) or why, round(chances.get(name, 0), 4)) for name in best
+        ]
+
+    if layout := last.layout:
+        ahead, asked = (
+            layout.rounds[0].loaded,
+            tuple(n for r in layout.rounds[1:] for n in r.loaded),
+        )
+    elif situation.tools.is_whole(last.names) and first.names == last.names:
+        ahead = asked = ()
+    else:
+        ahead, asked = first.names, tuple({*last.names}.difference(first.names))
+    kept = (
+        "key_name",
+        "model",
+        "policy",
+        "reason",
+        "carrier",
+        "carrier_fallback",
+        "offered",
+        "shown",
+    )
+    fields = {
+        "toolmask_request": FORMAT_VERSION,
+        "id": record.request_id,
+        "previous": situation.previous.request_id if situation.previous else "",
+        "at": step.sent_at,
+        **{name: getattr(record, name) for name in (*kept, "model_calls", "learned_from")},
+        "front": layout.front[:_MOST_NAMES] if layout and not layout.past else (),
+        "ahead": entries(ahead, "likely"),
+        "asked_for": entries(asked, "asked for"),
+        "called": step.calls[:_MOST_NAMES],
+    }
+    return compact_json(fields).encode()
+
+
+def _why(name: str, situation: Situation) -> str:
+    if name in situation.required:
+        return "pinned or forced"
+    return "asked for at the last step" if name in situation.wanted else ""
+
+
+def explanations(journal: Journal, request_id: str) -> list[Json]:
+    """Of the request's conversation up to it, as far back as the store has it."""
+    if not (steps := [*_backward(journal, request_id)]):
+        raise InputError(
+            f"the store has no request {request_id!r}. It keeps those that offered tools and were "
+            "answered, for --session-ttl; check --state or --stage"
+        )
+    return steps[::-1]
+
+
+def _backward(journal: Journal, request_id: str) -> Iterator[Json]:
+    for _ in range(_MOST_STEPS):
+        if not (request_id and (found := journal.newest(key_of(request_id), 1))):
+            return
+        if (step := json.loads(found[0][1]))["toolmask_request"] != FORMAT_VERSION:
+            raise SetupError("that request was stored by a later release; upgrade toolmask")
+        yield step
+        request_id = step["previous"]

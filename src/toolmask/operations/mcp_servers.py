@@ -1,0 +1,133 @@
+"""Lists the tools of the servers in an MCP configuration, through the official SDK."""
+
+import asyncio
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import IO, Any, TextIO, cast
+
+import httpx2
+from mcp import Client, StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from toolmask.core.errors import InputError
+from toolmask.core.json_data import Json
+from toolmask.core.shapes import expect, given, strings
+
+_VARIABLE = re.compile(r"\$\{(?:env:)?([^}:]+|input:[^}]+)(?::-([^}]*))?\}")
+_AT_ONCE, _MOST_PAGES = 4, 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    server: str
+    tools: list[Json]
+    fault: str = ""
+
+
+def configured_servers(config: Any) -> dict[str, Json]:
+    """Of Claude's, Cursor's or VS Code's form, without those that are switched off."""
+    config = expect(config, dict, "the configuration")
+    config = given(config, "mcp", dict) or config
+    servers = given(config, "mcpServers", dict) or given(config, "servers", dict)
+    if not servers:
+        raise InputError("no servers: the configuration needs an 'mcpServers' or 'servers' object")
+    entries = {name: expect(entry, dict, f"the server {name}") for name, entry in servers.items()}
+    return {n: e for n, e in entries.items() if not e.get("disabled") and e.get("enabled", True)}
+
+
+def list_tools(
+    servers: Mapping[str, Json], seconds: float, say: Callable[[str], None]
+) -> list[Listing]:
+    async def each(name: str, entry: Json, turn: asyncio.Semaphore) -> Listing:
+        async with turn:
+            # Arguments and a URL's path may hold a key, so they are not printed.
+            host = re.sub(r"^\w+://([^/@]*@)?|[/?].*", "", _url(entry))
+            say(
+                f"Connecting to {name}: {host}"
+                if host
+                else f"Starting {name}: {entry.get('command')}"
+            )
+            with tempfile.TemporaryFile("w+", errors="replace") as log:
+                try:
+                    async with asyncio.timeout(seconds):
+                        return Listing(name, await _tools(entry, log))
+                except Exception as error:
+                    return Listing(name, [], _cause(error, log, seconds))
+
+    async def every() -> list[Listing]:
+        turn = asyncio.Semaphore(_AT_ONCE)
+        return await asyncio.gather(*(each(name, entry, turn) for name, entry in servers.items()))
+
+    return asyncio.run(every())
+
+
+async def _tools(entry: Json, log: IO[str]) -> list[Json]:
+    tools, cursor = list[Json](), None
+    async with Client(_transport(entry, log), cache=None) as client:
+        for _ in range(_MOST_PAGES):
+            page = await client.list_tools(cursor=cursor)
+            tools += [
+                {"name": t.name, "description": t.description or "", "inputSchema": t.input_schema}
+                for t in page.tools
+            ]
+            if not (cursor := page.next_cursor):
+                return tools
+    raise InputError("its list of tools has no end")
+
+
+@asynccontextmanager
+async def _transport(entry: Json, log: IO[str]) -> AsyncIterator[Any]:
+    def expanded(key: str) -> dict[str, str]:
+        return {name: _expanded(str(text)) for name, text in given(entry, key, dict).items()}
+
+    if not (url := _expanded(_url(entry))):
+        program = StdioServerParameters(
+            command=_expanded(expect(entry.get("command"), str, "its command or url")),
+            args=[*map(_expanded, strings(entry.get("args"), "args"))],
+            env=os.environ | expanded("env"),
+            cwd=_expanded(given(entry, "cwd", str)) or None,
+        )
+        async with stdio_client(program, cast(TextIO, log)) as streams:
+            yield streams
+    elif entry.get("type", entry.get("transport")) == "sse" or (
+        "type" not in entry and url.endswith("/sse")
+    ):
+        async with sse_client(url, expanded("headers")) as streams:
+            yield streams
+    else:
+        async with (
+            httpx2.AsyncClient(headers=expanded("headers"), timeout=None) as http,
+            streamable_http_client(url, http_client=http, max_sse_event_size=None) as streams,
+        ):
+            yield streams
+
+
+def _url(entry: Json) -> str:
+    return str(entry.get("url") or entry.get("serverUrl") or entry.get("httpUrl") or "")
+
+
+def _expanded(text: str) -> str:
+    def value(found: re.Match[str]) -> str:
+        own = {"workspaceFolder": os.getcwd(), "userHome": os.environ.get("HOME")}  # noqa: PTH109
+        if (text := os.environ.get(found[1], own.get(found[1], found[2]))) is None:
+            raise InputError(f"it needs the variable {found[1]}, which is not set")
+        return str(text)
+
+    return _VARIABLE.sub(value, text)
+
+
+def _cause(error: BaseException, log: IO[str], seconds: float) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, httpx2.HTTPStatusError):  # Its text holds the URL.
+        return f"it answered {error.response.status_code}"
+    log.seek(0)
+    last = next((line.strip() for line in reversed(log.readlines()) if line.strip()), "")
+    cause = f"no answer in {seconds:g} s" if isinstance(error, TimeoutError) else str(error)
+    return f"{cause or type(error).__name__}{f'; its last line: {last[:200]}' if last else ''}"
