@@ -19,7 +19,6 @@ import httpx2
 from benchmarks.data import ROOT
 from benchmarks.loopback import scratch_folder
 from benchmarks.scoring import print_table
-from layers.build import LAMBDA_PYTHON, Bundle, Target, build, find_python
 from tests.support.emulator import create_table, run_ministack
 from tests.support.environment import pointed_at
 from tests.support.logs import invoke
@@ -33,6 +32,7 @@ from toolmask.selection.artifact import read_artifact
 from toolmask.selection.encoder_files import BUNDLED_PACKAGE, MODEL_FILE, TOKENIZER_FILE
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask_cdk.bundle import LAMBDA_PYTHON, Bundle, Target, build, find_python
 
 _BARE = f"""
 import sys, numpy, onnxruntime, tokenizers

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from benchmarks.loopback import scratch_folder
 from benchmarks.scoring import print_table
-from infra.tiers import TIERS
 from tests.support.assembly import synth
 from toolmask.core.json_data import Json
 from toolmask.telemetry.metrics import BROKEN_DOWN, Metric
+from toolmask_cdk.tiers import TIERS
 
 _DAYS, _SECONDS = 30, 30 * 86_400
-# A request: the time that it holds the function, its step's two items, and its lines of log.
-_REQUEST_SECONDS, _STEP_KB, _LOG_KB = 5, 12, 3
+# A request: the time that it holds the function, its items, and its lines of log.
+_REQUEST_SECONDS, _STEP_KB, _LOG_KB = 5, 15, 3
 _MODELS_AND_KEYS = 3
+_STEADY_METRICS = 6  # The other basic ones are sent only when something fails.
 
 # List prices in us-east-1, in dollars.
 _LAMBDA_GB_SECOND, _WARM_GB_SECOND, _INVOCATION = 0.0000133334, 0.0000033334, 0.2e-6
@@ -38,7 +39,8 @@ def monthly_cost(template: Json, requests_per_day: float) -> dict[str, float]:
         a["ProvisionedConcurrencyConfig"]["ProvisionedConcurrentExecutions"] for a in aliases
     )
     watched = sum(json.dumps(alarm).count('"MetricName"') for alarm in each("CloudWatch::Alarm"))
-    metrics = len(Metric) + _MODELS_AND_KEYS * len(BROKEN_DOWN)
+    is_basic = "TOOLMASK_BASIC_METRICS" in json.dumps(template)
+    metrics = _STEADY_METRICS if is_basic else len(Metric) + _MODELS_AND_KEYS * len(BROKEN_DOWN)
     return {
         "Lambda, running": requests
         * (_REQUEST_SECONDS * gigabytes * _LAMBDA_GB_SECOND + _INVOCATION),
@@ -46,8 +48,8 @@ def monthly_cost(template: Json, requests_per_day: float) -> dict[str, float]:
         "API Gateway, DynamoDB, S3": requests
         * (_API_REQUEST + _STEP_KB * _WRITE_KB + 3 * _READ_4_KB + _S3_GET),
         "Logs and traces": requests * _LOG_KB * _LOG_GB / 2**20 + traced * _TRACE,
-        "Metrics, alarms, dashboard": metrics * _METRIC
-        + watched * _ALARM_METRIC
+        "Metrics, if there are requests in every hour": metrics * _METRIC,
+        "Alarms and dashboard": watched * _ALARM_METRIC
         + count["CloudWatch::Dashboard"] * _DASHBOARD,
         "KMS key, secret, cost report": count["KMS::Key"] * _KMS_KEY
         + count["SecretsManager::Secret"] * _SECRET

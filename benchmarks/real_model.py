@@ -75,6 +75,7 @@ def _logs(folder: Path, split: str, schemas: bool) -> list[Logged]:
 @click.option("--schemas/--no-schemas", default=True, help="Whether tools have their parameters.")
 @click.option("--encoding", "encodings", type=click.Choice(Encoding), multiple=True)
 @click.option("--all-tools", is_flag=True, help="Also ask with all; they fit only with no schemas.")
+@click.option("--threads", default=2)
 @click.option("--port", default=18080, help="A run goes on from its last answer on the same one.")
 def main(
     data: Path,
@@ -84,6 +85,7 @@ def main(
     schemas: bool,
     encodings: tuple[Encoding, ...],
     all_tools: bool,
+    threads: int,
     port: int,
 ) -> None:
     folder, model = data / "bfcl-multi-turn", model_file("1.7B", "Q4_K_M", llama)
@@ -94,7 +96,12 @@ def main(
         asked, learned = learned[:_HELD_OUT], learned[_HELD_OUT:]
     selector = Selector(artifact=train(learned, read_tools(tools), Encoder(locate_encoder())))
     (kept := ROOT / "build/real-model").mkdir(parents=True, exist_ok=True)
-    with scratch_folder(), llama_server(llama, model, kept / "log", *_SERVER, port=port) as url:
+    with (
+        scratch_folder(),
+        llama_server(
+            llama, model, kept / "log", *_SERVER, "--threads", str(threads), port=port
+        ) as url,
+    ):
         settings = Settings(upstream=url, edge=True)
         rules = settings.rules
         arms = [Arm(e, selector, replace(rules, encoding=e)) for e in encodings or [rules.encoding]]

@@ -12,12 +12,10 @@ def main() -> None:
         from cdk_nag import AwsSolutionsChecks
     except ModuleNotFoundError as error:
         raise missing_extra("cdk", error) from error
-    from infra.config import read_config
     from infra.stack import GatewayStack
 
     app = cdk.App()
-    config = read_config(app.node.get_all_context(), os.environ.get("CDK_DEFAULT_REGION"))
-    GatewayStack(app, config)
+    GatewayStack(app, app.node.get_all_context(), os.environ.get("CDK_DEFAULT_REGION"))
     cdk.Validations.of(app).add_plugins(AwsSolutionsChecks(app))
     app.synth()
 

@@ -1,98 +1,58 @@
-"""Connects the constructs, and says how to call the result."""
+"""The stack that `cdk deploy` makes: one gateway, set up by `-c name=value`."""
+
+from collections.abc import Mapping
+from typing import Any
 
 import aws_cdk as cdk
+from aws_cdk import aws_certificatemanager as acm
+from aws_cdk import aws_sns as sns
 
-from infra.alarms import Alarms
-from infra.alerts import Alerts
-from infra.api import Api
-from infra.compute.base import Compute
-from infra.compute.function import Function
-from infra.config import Config
-from infra.dashboard import Dashboard
-from infra.endpoint import Endpoint
-from infra.keys import Keys
-from infra.models import ModelAccess
-from infra.signals import Signals
-from infra.spending import Spending
-from infra.storage import Storage
-from layers.build import Target, build
-from toolmask.core.stack_names import COST_TAG, stack_name
+from toolmask.core.errors import SetupError
+from toolmask.core.stack_names import COST_TAG
+from toolmask_cdk import Gateway, Options
+from toolmask_cdk.config import read_config
+from toolmask_cdk.options import snake_case
+from toolmask_cdk.settings import Settings
 
 
 class GatewayStack(cdk.Stack):
-    def __init__(self, app: cdk.App, config: Config) -> None:
-        name = stack_name(config.stage)
+    def __init__(self, app: cdk.App, context: Mapping[str, object], region: str | None) -> None:
+        given = Settings(context)
+        domain = given.matching("domain", r"([a-z0-9-]+\.)+[a-z]+", "a name such as ai.example.com")
+        certificate = given.matching("certificate", r"arn:[\w-]+:acm:\S+", "a certificate's ARN")
+        topic = given.matching("alertTopic", r"arn:[\w-]+:sns:\S+", "a topic's ARN")
+        if bool(domain) != bool(certificate):
+            raise SetupError("-c domain= and -c certificate= go together")
+        config = read_config(given, region)
         super().__init__(
             app,
-            name,
+            config.name,
             description="toolmask: a gateway that shows a model only the tools it needs",
-            env=cdk.Environment(region=config.region),
+            env=cdk.Environment(region=region),
             # Containers may read this folder of CDK's bucket, and no other app's files.
             synthesizer=cdk.DefaultStackSynthesizer(
-                bucket_prefix=f"{name}/" if config.containers else None
+                bucket_prefix=f"{config.name}/" if config.compute.containers else None
             ),
         )
-        for tag, value in {COST_TAG: name, "toolmask-tier": config.tier.name}.items():
+        for tag, value in {COST_TAG: config.name, "toolmask-tier": config.tier.name}.items():
             cdk.Tags.of(self).add(tag, value)
-        # An emulator runs functions on its own interpreter, whatever the template says.
-        target = (
-            Target.this_machine() if config.emulator else Target.aws_lambda(config.architecture)
-        )
-        storage = Storage(self, "Storage", config=config)
-        compute = _form(config.compute)(self, "Gateway", config=config, bundle=build(target))
-        storage.connect(compute.gateway)
-        models = Endpoint if config.endpoint else ModelAccess
-        models(self, "Models", config=config).connect(compute.gateway)
-        backend, keys = compute.launch(), Keys(self, "Keys", config=config)
-        api = Api(self, "Api", config=config, backend=backend, keys=keys).rest_api
-
-        alerts = Alerts(self, "Alerts", config=config)
-        signals = Signals(name, compute.gateway.logs, backend, api)
-        report = Spending(self, "Spending", config=config, compute=compute, alerts=alerts).report
-        alarms = Alarms(
-            self, "Alarms", config=config, signals=signals, cost_report=report, topic=alerts.topic
-        )
-        board = Dashboard(self, "Dashboards", config=config, signals=signals, alarms=alarms.all)
-
-        url = (
-            f"https://{api.rest_api_id}.execute-api.{self.region}.{self.url_suffix}/{config.stage}"
-        )
-        console = f"https://console.aws.amazon.com/cloudwatch/home?region={self.region}"
-        outputs = {
-            "Url": url,
-            "OpenAIBaseUrl": f"{url}/v1",
-            "KeyCommand": (
-                f"aws secretsmanager get-secret-value --region {self.region} "
-                f"--secret-id {keys.secret.secret_arn} --query SecretString --output text"
-            ),
-            "Dashboard": f"{console}#dashboards/dashboard/{board.name}",
-            "AllowedModels": ",".join(config.models),
-            "Captures": storage.captures_url,
-            "AlertTopic": alerts.topic.topic_arn,
-            "ArtifactBucket": storage.artifacts.bucket_name,
-            "SessionTable": storage.sessions.table_name,
-            **backend.outputs,
-            # For the toolmask commands.
-            "ApiId": api.rest_api_id,
-            "DeployedArtifact": storage.artifact_url,
-            "KeySecret": keys.secret.secret_arn,
-            "KeyTable": keys.table.table_name,
-            "Policy": config.policy,
-            "Releases": storage.releases_url,
+        named = {snake_case(name): value for name, value in context.items()} | {
+            "stage": config.stage
         }
-        for output, value in outputs.items():
-            if value:
-                cdk.CfnOutput(self, output, value=value)
-
-
-def _form(compute: str) -> type[Compute]:
-    """Imported when chosen, since CDK takes seconds to load the containers' modules."""
-    if compute == "fargate":
-        from infra.compute.fargate import Fargate
-
-        return Fargate
-    if compute == "eks":
-        from infra.compute.eks.cluster import Eks
-
-        return Eks
-    return Function
+        options: dict[str, Any] = {n: named[n] for n in Options.__annotations__ if n in named}
+        # CDK leaves this id out of logical ids, so a deployed stack keeps its resources.
+        gateway = Gateway(
+            self,
+            "Default",
+            domain_name=domain or None,
+            certificate=acm.Certificate.from_certificate_arn(self, "Own", certificate)
+            if certificate
+            else None,
+            alert_topic=sns.Topic.from_topic_arn(self, "OwnTopic", topic) if topic else None,
+            **options,
+        )
+        target = (
+            {"DomainTarget": gateway.domain.domain_name_alias_domain_name} if gateway.domain else {}
+        )
+        for name, value in (gateway.outputs | target).items():
+            cdk.CfnOutput(self, name, value=value)

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from layers.build import LAMBDA_PYTHON, MAX_MIB, Bundle
 from tests.support.agents import ConverseAgent, OpenAIAgent, until_seen
 from tests.support.arm64 import emulated_python
 from tests.support.assembly import synth
@@ -12,6 +11,7 @@ from tests.support.gateway import Clients
 from tests.support.processes import free_port, run, server_process
 from tests.support.samples import REFUND, REFUND_PLAN, TOOLS, UNRELATED
 from tests.support.turns import Turn
+from toolmask_cdk.bundle import LAMBDA_PYTHON, MAX_MIB, Bundle
 
 pytestmark = pytest.mark.system
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lambdas.authorizer import authorizer
+from toolmask_cdk.lambdas.authorizer import authorizer
 
 STAGE = "arn:aws:execute-api:us-east-1:000000000000:abc/prod"
 

@@ -19,10 +19,8 @@ import botocore.client
 import botocore.session
 import pytest
 
-from lambdas.authorizer import authorizer
-from lambdas.gateway import cost_report
 from tests.support.agents import ConverseAgent, OpenAIAgent
-from tests.support.assembly import text
+from tests.support.assembly import dashboard, watched
 from tests.support.cost_explorer import CLAUDE, CostExplorerStandIn
 from tests.support.emulator import create_table
 from tests.support.environment import pointed_at
@@ -32,6 +30,8 @@ from tests.support.standins import aws_error
 from toolmask import Selector
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask_cdk.lambdas.authorizer import authorizer
+from toolmask_cdk.lambdas.gateway import cost_report
 
 KEY = f"tm1.shop.{'x' * 43}"
 TRACE, PARENT = "1-5f84c7a1-0123456789abcdef01234567", "53995c3f42cd8ad8"
@@ -106,6 +106,12 @@ def run(forms, ministack, bedrock_server, artifacts):
             with running() as gateway:
                 bedrock_server.script = [UNRELATED]
                 OpenAIAgent(gateway, key=KEY).ask("Hello")
+                bedrock_server.script = [aws_error(403, "AccessDeniedException", "Not available")]
+                body = {"model": MODEL, "messages": [user("Hello")]}
+                gateway.post("/v1/chat/completions", body, headers=bearer(KEY))
+            release(budget=0)
+            with running() as gateway:
+                gateway.post("/v1/chat/completions", body, headers=bearer(KEY))
 
         become("Keys")
         authorizer._client.cache_clear()
@@ -158,27 +164,6 @@ def traffic(gateway, bedrock):
         gateway.post("/v1/chat/completions", body, headers=bearer(KEY) | trace)
 
 
-def dashboard(form):
-    return json.loads(text(form.properties("CloudWatch::Dashboard")["DashboardBody"]))["widgets"]
-
-
-def watched(form):
-    """(namespace, metric, dimensions), with None for a dimension's value that is searched over."""
-    for alarm in form.all_properties("CloudWatch::Alarm"):
-        stats = [m["MetricStat"]["Metric"] for m in alarm.get("Metrics", []) if "MetricStat" in m]
-        for m in stats or [alarm]:
-            yield m["Namespace"], m["MetricName"], {d["Name"]: d["Value"] for d in m["Dimensions"]}
-    for row in (
-        row for widget in dashboard(form) for row in widget["properties"].get("metrics", [])
-    ):
-        if len(parts := [part for part in row if isinstance(part, str)]):
-            yield parts[0], parts[1], dict(zip(parts[2::2], parts[3::2], strict=True))
-        elif "SEARCH" in row[0]["expression"]:
-            pattern = r"""SEARCH\('\{(\w+),([\w,]+)\} MetricName="(\w+)" (\w+)="([\w-]+)"'"""
-            space, dimensions, name, fixed, value = re.match(pattern, row[0]["expression"]).groups()
-            yield space, name, dict.fromkeys(dimensions.split(",")) | {fixed: value}
-
-
 def test_every_metric_and_dimension_that_is_watched_is_emitted(run):
     emitted = [
         (directive["Namespace"], metric["Name"], {name: line[name] for name in dimensions})
@@ -206,7 +191,7 @@ def test_the_metrics_count_what_happened(run):
     whole = [line for line in run.lines if "Errors" in line]
     names = ("Requests", "Errors", "Recoveries", "UnmaskedCalls", "InputTokens", "ArtifactFaults")
     totals = [sum(value for line in whole for value in line.get(name, [])) for name in names]
-    assert totals == [9, 1, 4, 1, 12 * 120, 0]
+    assert totals == [11, 1, 4, 1, 12 * 120, 0]
 
 
 def test_every_field_that_a_query_uses_is_logged(run):
@@ -259,9 +244,16 @@ def test_sampled_requests_send_a_subsegment_of_the_callers_trace(run):
     assert (notes["shown"] < 110, 0 < notes["confidence"] <= 1, notes["cost_usd"] > 0) == (
         True,
     ) * 3
-    select, model = missed["subsegments"]
+    select, model, *calls = missed["subsegments"]
+    assert {(c["name"], c["namespace"], *c["aws"]) for c in calls} == {
+        ("DynamoDB", "aws", "operation", "table_name"),
+        ("S3", "aws", "operation", "bucket_name"),
+    }
+    assert {(c["name"], c["http"]["response"]["status"]) for c in model["subsegments"]} == {
+        ("bedrock-runtime", 200)
+    }
     assert missed["start_time"] <= select["start_time"] < model["start_time"] < missed["end_time"]
-    assert (missed["fault"], failed["fault"]) == (False, True)
+    assert ("fault" in missed, failed["fault"]) == (False, True)
     assert TRACE in [line.get("trace_id") for line in run.lines]
 
 

@@ -7,10 +7,10 @@ from datetime import date
 import boto3
 import pytest
 
-from lambdas.gateway import cost_report as daily
 from tests.support.cost_explorer import CLAUDE, CostExplorerStandIn
 from tests.support.logs import invoke
 from toolmask.operations.costs import cost_report
+from toolmask_cdk.lambdas.gateway import cost_report as daily
 
 OURS = "toolmask-prod"
 

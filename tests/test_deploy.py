@@ -13,7 +13,6 @@ import httpx2
 import openai
 import pytest
 
-from lambdas.authorizer import authorizer
 from tests.support.agents import (
     RESULT,
     ConverseAgent,
@@ -32,6 +31,7 @@ from tests.support.turns import CLOSING_TEXT
 from toolmask.selection.artifact import read_artifact
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask_cdk.lambdas.authorizer import authorizer
 
 
 @dataclass
@@ -68,6 +68,8 @@ def deployed(ministack, tmp_path_factory):
                 "policy=every-step",
                 "-c",
                 "capture=true",
+                "-c",
+                "learn=false",
                 *context,
             ),
             *("--require-approval", "never", "-o", folder / "out", "-O", folder / "outputs.json"),
@@ -113,14 +115,15 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
     assert len(TOOLS) > 100
     assert len(bedrock.requests) == 4
     assert all(0 < len(request.tool_names) < len(TOOLS) / 2 for request in bedrock.requests)
-    items = [item for item in table.scan()["Items"] if item["id"] not in before]
+    stored = [item for item in table.scan()["Items"] if item["id"] not in before]
+    items = [item for item in stored if "calls" in item]
     steps = zip([*([name] for name in REFUND_PLAN), []], bedrock.requests, strict=True)
     assert {str((item["calls"], item["shown"])) for item in items} == {
         str((calls, r.tool_names)) for calls, r in steps
     }
     assert all(time.time() < item["expires_at"] <= time.time() + 86_400 for item in items)
     for private in ("order 48213", RESULT, CLOSING_TEXT, deployed.key):
-        assert private not in str(items)
+        assert private not in str(stored)
 
 
 def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
@@ -258,7 +261,10 @@ def test_the_learning_loop_and_its_way_back(
 
     captures, trained = deployed.outputs["Captures"], tmp_path / "trained"
     deployed.toolmask("train", captures, "--out", trained)
-    assert "Input bill" in deployed.toolmask("eval", captures, "--artifact", trained).stdout
+    assert (
+        "toolmask would make it"
+        in deployed.toolmask("eval", captures, "--artifact", trained).stdout
+    )
     version = read_artifact(trained).version
     assert f"{version} is live" in deployed.toolmask("publish", trained, "--check", captures).stdout
     deployed.toolmask("policy", "cheapest")

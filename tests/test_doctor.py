@@ -88,3 +88,29 @@ def test_a_cut_stream_fails(url, bedrock):
 def test_a_wrong_key_or_address_is_named(url):
     assert "Set TOOLMASK_KEY" in doctor(url, key="wrong")[1]
     assert "Check the URL" in doctor(CLOSED_PORT_URL)[1]
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "cure"),
+    [
+        (403, "anthropic.claude-haiku-5-5 is not available for this account.", "new accounts"),
+        (403, "Model access is denied due to INVALID_PAYMENT_INSTRUMENT", "payment method"),
+        (400, "Operation not allowed", "verify it"),
+        (404, "Model use case details have not been submitted for this account.", "use-case form"),
+        (403, "Denied, in words that nobody has seen", ""),
+    ],
+)
+def test_a_refused_model_is_not_blamed_on_the_key_and_another_is_found(
+    serve, bedrock, bucket, records, status, said, cure
+):
+    refusal = aws_error(status, "AccessDeniedException", said)
+    bedrock.respond = lambda received: refusal if "5-5" in received.path else []
+    gateway = serve("--models", f"{MODEL},us.amazon.nova-lite-v1:0")
+    after, before = (
+        CliRunner().invoke(toolmask, ["doctor", *url, "--quick"]).stdout
+        for url in ([gateway.url], [])
+    )
+    assert (cure in after, "the key:" in after, cure in before) == (True, False, True)
+    assert "A model that answers: us.amazon.nova-lite-v1:0" in after
+    assert "Deploy with `-c models=us.anthropic.claude-haiku-4-5-20251001-v1:0`" in before
+    assert any(record.get("model_refused") for record in records())

@@ -1,12 +1,13 @@
 """The base install, outside the checkout."""
 
+import json
 import shutil
 import sys
 
 import pytest
 
 from tests.support.processes import ROOT, run
-from tests.support.samples import REFUND, TOOLS_FILE
+from tests.support.samples import REFUND, TOOLS, TOOLS_FILE
 
 
 def wheel(folder):
@@ -57,3 +58,24 @@ def test_the_cdk_extra_alone_can_synthesize(tmp_path):
     env = {"CDK_DEFAULT_REGION": "us-east-1", "CDK_OUTDIR": tmp_path / "out"}
     run(python, "-m", "infra.app", env=env | {"CDK_CONTEXT_JSON": '{"compute": "eks"}'})
     assert (tmp_path / "out/toolmask-prod.template.json").exists()
+
+
+@pytest.mark.system
+def test_it_installs_and_ranks_alike_beside_litellm_transformers_strands_and_langchain(
+    tmp_path, selector
+):
+    venv, others = (
+        tmp_path / "venv",
+        ("litellm>=1.115", "transformers>=5.27", "strands-agents>=1.70", "langchain>=1.7"),
+    )
+    run("uv", "venv", "--quiet", "--python", sys.executable, venv)
+    ours = f"{wheel(tmp_path / 'source')}[serve,train,mcp]"
+    run("uv", "pip", "install", "--quiet", "--python", venv, ours, *others, cwd=tmp_path)
+    run("uv", "pip", "check", "--python", venv, cwd=tmp_path)
+    asked = f"{REFUND}. {'Très long, ' * 300}"
+    answer = run(
+        venv / "bin/toolmask", "select", "--json", "--tools", TOOLS_FILE, asked, cwd=tmp_path
+    )
+    assert dict(json.loads(answer.stdout)["ranking"]) == pytest.approx(
+        dict(selector.select(asked, TOOLS).ranking), rel=0.25
+    )

@@ -19,7 +19,6 @@ from urllib.parse import urlsplit
 import boto3
 import pytest
 
-from layers.build import Target, build
 from tests.support.agents import PATIENCE, ConverseAgent, OpenAIAgent
 from tests.support.emulator import create_table
 from tests.support.environment import pointed_at
@@ -29,6 +28,7 @@ from tests.support.sagemaker import ENDPOINT
 from tests.support.samples import REFUND, REFUND_PLAN, UNRELATED
 from tests.support.turns import CLOSING_TEXT, Turn
 from tests.support.valkey_server import Valkey
+from toolmask_cdk.bundle import Target, build
 
 pytestmark = pytest.mark.system
 ACCOUNT = "000000000000"

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,8 +13,11 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from toolmask.core.errors import SetupError
+from toolmask.core.record import AwsCall, note_call
 
 _LOCK = threading.Lock()
+_TRACED = ("dynamodb", "s3", "sns")
+_RESOURCES = {"TableName": "table_name", "Bucket": "bucket_name", "TopicArn": "topic_arn"}
 
 
 def aws_client(
@@ -32,10 +36,26 @@ def aws_client(
             # Bedrock also takes an API key, so there only a call can tell.
             if session.get_credentials() is None and service != "bedrock-runtime":
                 raise NoCredentialsError
-            return session.create_client(service, region, config=config)
+            client = session.create_client(service, region, config=config)
         except BotoCoreError:
             forget_settings()
             raise
+    if service in _TRACED:
+        client.meta.events.register("provide-client-params", _begin)
+        for event in ("after-call", "after-call-error"):
+            client.meta.events.register(event, _end)
+    return client
+
+
+def _begin(params: dict[str, Any], model: Any, context: dict[str, Any], **_: object) -> None:
+    resource = {name: params[key] for key, name in _RESOURCES.items() if key in params}
+    context["traced"] = str(model.service_model.service_id), model.name, resource, time.time()
+
+
+def _end(context: dict[str, Any], http_response: Any = None, **_: object) -> None:
+    service, operation, resource, start = context["traced"]
+    status = http_response.status_code if http_response else 0
+    note_call(AwsCall(service, operation, resource, start, time.time(), status))
 
 
 def forget_settings() -> None:

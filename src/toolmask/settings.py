@@ -247,12 +247,19 @@ class Settings:
     releases: str | None = _setting(
         None, "URL", "Follow `toolmask publish` at this s3:// URL.", _s3_url
     )
+    artifact_memory: int = _setting(
+        512, "MIB", "With --releases: the most that agents' own artifacts may hold.", _COUNT
+    )
+    alert_topic: str | None = _setting(
+        None, "ARN", "With --releases: the SNS topic that hears of a spent budget."
+    )
     capture: str | None = _setting(
         None, "DIR|URL", "Store each step, text and all, in this folder or at this s3:// URL."
     )
     cloudwatch: str | None = _setting(
         None, "STACK", "Write CloudWatch metrics under this name, and X-Ray traces."
     )
+    basic_metrics: bool = _setting(False, "", "With --cloudwatch: only those that alarms need.")
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "Settings":

@@ -133,6 +133,27 @@ class Assembly:
         return found
 
 
+def dashboard(form):
+    return json.loads(text(form.properties("CloudWatch::Dashboard")["DashboardBody"]))["widgets"]
+
+
+def watched(form):
+    """(namespace, metric, dimensions), with None for a dimension's value that is searched over."""
+    for alarm in form.all_properties("CloudWatch::Alarm"):
+        stats = [m["MetricStat"]["Metric"] for m in alarm.get("Metrics", []) if "MetricStat" in m]
+        for m in stats or [alarm]:
+            yield m["Namespace"], m["MetricName"], {d["Name"]: d["Value"] for d in m["Dimensions"]}
+    for row in (
+        row for widget in dashboard(form) for row in widget["properties"].get("metrics", [])
+    ):
+        if len(parts := [part for part in row if isinstance(part, str)]):
+            yield parts[0], parts[1], dict(zip(parts[2::2], parts[3::2], strict=True))
+        elif "SEARCH" in row[0]["expression"]:
+            pattern = r"""SEARCH\('\{(\w+),([\w,]+)\} MetricName="(\w+)" (\w+)="([\w-]+)"'"""
+            space, dimensions, name, fixed, value = re.match(pattern, row[0]["expression"]).groups()
+            yield space, name, dict.fromkeys(dimensions.split(",")) | {fixed: value}
+
+
 def synth(folder, region, *context):
     settings = [part for setting in context for part in ("-c", setting)]
     env = {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}

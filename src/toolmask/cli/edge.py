@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from toolmask.cli.deployment import agent_option
 from toolmask.cli.logs import say
 from toolmask.cli.options import F, find_stack, option, setting_option, stage_option, with_options
 from toolmask.cli.serve import make_app
 from toolmask.core.errors import SetupError, needing
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.selection.artifact import read_artifact
 from toolmask.selection.encoder_files import locate_encoder
 from toolmask.selector import Selector
@@ -28,7 +30,7 @@ _path = click.Path(path_type=Path)
 def _source_options(command: F) -> F:
     explanation = "The s3:// URL of the published artifacts, in place of asking the stack."
     releases = setting_option("releases", explanation)
-    return with_options(command, stage_option, releases)
+    return with_options(command, stage_option, agent_option, releases)
 
 
 def _prefix_option(command: F) -> F:
@@ -60,6 +62,7 @@ def build(
     artifact: str | None,
     stage: str,
     releases: str | None,
+    agent: str | None,
     out: Path,
     pythons: tuple[str, ...],
     machine: str,
@@ -70,7 +73,7 @@ def build(
         import pip  # noqa: F401 (part of the extra)
 
         from toolmask.edge.bundle import FOLDER, build_bundle
-    with _folder(artifact or _live_url(stage, releases)) as folder:
+    with _folder(artifact or _live_url(stage, releases, agent)) as folder:
         (selector := Selector.load(folder, encoder_dir=encoder_dir)).check()
         encoder = locate_encoder(folder=encoder_dir)
         say(f"Fetching {machine} wheels for Python {', '.join(pythons)}.")
@@ -106,11 +109,11 @@ def install(
 @edge.command()
 @_source_options
 @_prefix_option
-def update(stage: str, releases: str | None, prefix: Path) -> None:
+def update(stage: str, releases: str | None, agent: str | None, prefix: Path) -> None:
     """On the device: take the published artifact, and keep the one it replaces."""
     device = _device(prefix)
     installed = read_artifact(device.current / "artifact").version
-    if not (url := _live_url(stage, releases)).endswith(f"/{installed}"):
+    if not (url := _live_url(stage, releases, agent)).endswith(f"/{installed}"):
         with _folder(url) as folder:
             if read_artifact(folder).version != installed:
                 _report(device, device.update(folder))
@@ -146,14 +149,14 @@ def _report(device: "Device", version: str) -> None:
         click.echo(f"{version} is current. Start it with: {device.prefix}/current/toolmask serve")
 
 
-def _live_url(stage: str, releases_url: str | None) -> str:
+def _live_url(stage: str, releases_url: str | None, agent: str | None) -> str:
     with needing("serve"):
         from toolmask.stores.releases import Releases
         from toolmask.stores.s3 import S3
     stack = None if releases_url else find_stack(stage)
     url = stack.output("Releases") if stack else str(releases_url)
-    releases = Releases(url, S3(_S3_SECONDS))
-    if version := releases.live().version:
+    releases = Releases(url, S3(_S3_SECONDS), agent or DEFAULT_NAME)
+    if version := releases.effective().version:
         return releases.url(version)
     if stack and "DeployedArtifact" in stack.outputs:
         return stack.outputs["DeployedArtifact"]

@@ -10,7 +10,7 @@ import click
 from click.core import ParameterSource
 
 from toolmask.cli.ask_options import ask_options, asked, is_asking
-from toolmask.cli.logs import progress, read, unmasked
+from toolmask.cli.logs import agent_filter, progress, read, unmasked
 from toolmask.cli.options import SELECTOR_SETTINGS, option, setting_options
 from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, SetupError
@@ -33,6 +33,7 @@ _SERVE_OPTIONS = ("artifact", "loading", "wait_tokens", "pin", "encoder")
 @click.command("eval")
 @click.argument("sources", metavar="[LOG]...", nargs=-1)
 @tools_option("The catalog, in place of each record's own.")
+@agent_filter
 @option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Also write it as a page.")
 @option(
@@ -76,6 +77,7 @@ _SERVE_OPTIONS = ("artifact", "loading", "wait_tokens", "pin", "encoder")
 def evaluate_command(
     sources: tuple[str, ...],
     tools: GivenTools,
+    agent: str | None,
     as_json: bool,
     html: Path | None,
     model: str | None,
@@ -96,7 +98,7 @@ def evaluate_command(
     selector = load_selector(settings)
     if sources:
         logs = read(
-            sources, tools.files, Sampling(max(sample or 0, _MOST_CALLS), seed, _MOST_CHARS)
+            sources, tools.files, Sampling(max(sample or 0, _MOST_CALLS), seed, _MOST_CHARS), agent
         )
     elif definitions and not asks:
         logs = Logs(supposed_logs(read_tools(definitions)))

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import click
 
+from toolmask.cli.options import F
 from toolmask.core.errors import InputError
 from toolmask.core.logged import Logged
 from toolmask.core.printing import printable
@@ -29,7 +30,10 @@ def progress(items: Sequence[T], label: str) -> Iterable[T]:
 
 
 def read(
-    sources: Sequence[str], ignored: Sequence[Path] = (), sampling: Sampling | None = None
+    sources: Sequence[str],
+    ignored: Sequence[Path] = (),
+    sampling: Sampling | None = None,
+    agent: str | None = None,
 ) -> Logs:
     numbers = itertools.count(1)
 
@@ -39,15 +43,21 @@ def read(
         elif number == _PROBLEMS_SHOWN + 1:
             say("Further problems are only counted.")
 
-    logs = read_logs(sources, on_problem, ignored, progress, sampling)
+    logs = read_logs(sources, on_problem, ignored, progress, sampling, agent)
     say(
         f"Records read: {logs.records:,}. Left out: {logs.left_out:,}. "
         f"Conversations: {len(logs.conversations):,}"
         + (f", a random {logs.share:.1%} of them all." if logs.share < 1 else ".")
     )
     if not logs.conversations:
-        raise InputError("the logs hold no usable record")
+        raise InputError("the logs hold no usable record" + f" of the agent {agent}" * bool(agent))
+    if len(agents := sorted({logged.agent for logged in logs.conversations} - {""})) > 1:
+        say(f"These are the captures of several agents; choose with --agent: {', '.join(agents)}.")
     return logs
+
+
+def agent_filter(command: F) -> F:
+    return click.option("--agent", metavar="NAME", help="Of captures, only this key's.")(command)
 
 
 def unmasked(logs: Logs) -> list[Logged]:

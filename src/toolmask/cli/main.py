@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from toolmask.cli.agents import agents
 from toolmask.cli.catalog import catalog
 from toolmask.cli.costs import costs
 from toolmask.cli.counts import counts
@@ -38,6 +39,7 @@ from toolmask.edge.settings import apply_settings
         rollback,
         policy,
         keys,
+        agents,
         costs,
         doctor,
         edge,

@@ -1,42 +1,25 @@
 """`toolmask publish`, `rollback` and `policy`."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
+from toolmask.cli.deployment import Deployment, agent_option
 from toolmask.cli.logs import progress, read, say, unmasked
-from toolmask.cli.options import find_stack, option, setting_options, stage_option
+from toolmask.cli.options import option, setting_options, stage_option
 from toolmask.cli.tools_option import GivenTools, tools_option
-from toolmask.core.errors import InputError, SetupError, needing
+from toolmask.core.errors import InputError, SetupError
 from toolmask.core.release import Release
 from toolmask.evaluation.comparison import Measured, measure, objections
 from toolmask.evaluation.replay import DEFAULT_MODEL
-from toolmask.loading import load_selector
 from toolmask.policy.rules import Policy
 from toolmask.selector import Selector
 from toolmask.settings import Settings
 
 _SOON = "Running functions take that up within a minute."
 _KEPT_VERSIONS = 50
-_open = partial(load_selector, Settings())
-
-
-class _Deployment:
-    def __init__(self, stage: str) -> None:
-        self.stack = find_stack(stage)
-        with needing("serve"):
-            from toolmask.stores.releases import Releases
-            from toolmask.stores.s3 import S3
-        self.releases = Releases(self.stack.output("Releases"), S3())
-
-    def selector(self, version: str | None) -> Selector:
-        """As a function would load it."""
-        if version:
-            return self.releases.load(version, _open)
-        return _open(self.stack.outputs.get("DeployedArtifact"))
 
 
 @click.command()
@@ -50,25 +33,31 @@ class _Deployment:
 @tools_option("For --check: the catalog, if the logs lack it.")
 @option("--model", default=DEFAULT_MODEL, help="For --check: the model whose cache is assumed.")
 @setting_options("profiles")
+@agent_option
 @stage_option
 def publish(
-    folder: Path, check: tuple[str, ...], tools: GivenTools, stage: str, **terms: Any
+    folder: Path,
+    check: tuple[str, ...],
+    tools: GivenTools,
+    agent: str | None,
+    stage: str,
+    **terms: Any,
 ) -> None:
     """Upload an artifact, verify the copy, and make it the live one."""
     new = Selector.load(folder)
     new.check()
-    deployment = _Deployment(stage)
+    deployment = Deployment(stage, agent)
     releases, version = deployment.releases, new.version
     if (live := releases.live().version) == version:
         deployment.selector(version)
-        click.echo(f"{version} is already live on {deployment.stack.name}.")
+        click.echo(f"{version} is already live on {deployment.title}.")
         return
     if check:
-        _check(new, deployment.selector(live), check, tools, terms)
+        _check(new, deployment.selector(live), check, tools, terms | {"agent": agent})
     releases.upload(folder, version)
     deployment.selector(version)
     releases.change(lambda r: replace(r, versions=(*r.versions, version)[-_KEPT_VERSIONS:]))
-    click.echo(f"{version} is live on {deployment.stack.name}, in place of {_named(live)}. {_SOON}")
+    click.echo(f"{version} is live on {deployment.title}, in place of {_named(live)}. {_SOON}")
 
 
 def _check(
@@ -79,7 +68,7 @@ def _check(
     terms: dict[str, Any],
 ) -> None:
     definitions = tools.definitions
-    conversations, model = unmasked(read(logs, tools.files)), terms["model"]
+    conversations, model = unmasked(read(logs, tools.files, agent=terms["agent"])), terms["model"]
 
     def measured(selector: Selector) -> Measured:
         found = measure(
@@ -102,10 +91,11 @@ def _check(
 
 @click.command()
 @option("--to", metavar="VERSION", help="Any published version, in place of the previous one.")
+@agent_option
 @stage_option
-def rollback(to: str | None, stage: str) -> None:
+def rollback(to: str | None, agent: str | None, stage: str) -> None:
     """Make the previous artifact the live one again."""
-    deployment = _Deployment(stage)
+    deployment = Deployment(stage, agent)
 
     def moved_back(release: Release) -> Release:
         if not release.versions and not to:
@@ -123,7 +113,7 @@ def rollback(to: str | None, stage: str) -> None:
         return replace(release, versions=versions)
 
     live = deployment.releases.change(moved_back).version
-    click.echo(f"{deployment.stack.name} is back on {_named(live)}. {_SOON}")
+    click.echo(f"{deployment.title} is back on {_named(live)}. {_SOON}")
 
 
 @click.command()
@@ -133,21 +123,26 @@ def rollback(to: str | None, stage: str) -> None:
     type=click.FloatRange(0, 1),
     help="The share of new conversations under the policy; the rest get `cache`. Without it: 1.",
 )
+@agent_option
 @stage_option
-def policy(name: str | None, share: float | None, stage: str) -> None:
-    """Show or change the policy. `cache` is the off switch; `deployed` is the stack's own."""
-    deployment = _Deployment(stage)
+def policy(name: str | None, share: float | None, agent: str | None, stage: str) -> None:
+    """Show or change the policy. `cache` is the off switch; `deployed` drops the change."""
+    deployment = Deployment(stage, agent)
 
     def changed(release: Release) -> Release:
         chosen = None if name == "deployed" else name or release.policy
         return replace(release, policy=chosen, share=1.0 if share is None else share)
 
     changes = name is not None or share is not None
-    release = deployment.releases.change(changed) if changes else deployment.releases.live()
+    if changes:
+        deployment.releases.change(changed)
+    release = deployment.releases.effective()
     current = release.policy or deployment.stack.output("Policy")
     state = f"{current} for {release.share:.0%} of conversations, with {_named(release.version)}"
-    click.echo(f"{deployment.stack.name}: {state}.{f' {_SOON}' if changes else ''}")
+    click.echo(f"{deployment.title}: {state}.{f' {_SOON}' if changes else ''}")
+    if not agent and (own := deployment.releases.with_own_policy()):
+        say(f"These agents keep a policy of their own; give --agent: {', '.join(own)}.")
 
 
 def _named(version: str | None) -> str:
-    return version or "the deployed selector"
+    return version or "the default selector"

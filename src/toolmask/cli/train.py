@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from toolmask.cli.logs import progress, read, say
+from toolmask.cli.logs import agent_filter, progress, read, say
 from toolmask.cli.options import MODEL_SETTINGS, option, setting_options
 from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, needing
@@ -35,6 +35,7 @@ from toolmask.settings import Settings
     metavar="DIR",
     help="Where the artifact goes.",
 )
+@agent_filter
 @option("--method", type=click.Choice(METHODS), default=METHODS[0])
 @option(
     "--recall",
@@ -52,6 +53,7 @@ def train(
     sources: tuple[str, ...],
     tools: GivenTools,
     out: Path,
+    agent: str | None,
     method: str,
     recall: float,
     imagine: str | None,
@@ -65,7 +67,7 @@ def train(
     chosen = Settings.among(options)
     files = locate_encoder(chosen.encoder or DEFAULT_ENCODER, chosen.encoder_dir)
     given = None if tools.definitions is None else read_tools(tools.definitions)
-    logs = read(sources, tools.files) if sources else Logs()
+    logs = read(sources, tools.files, agent=agent) if sources else Logs()
     catalog = list(logs.tools.values()) if given is None else given
     offered = {tool.name for tool in catalog}
     unknown = Counter(n for c in logs.conversations for _, n in c.steps() if n not in offered)

@@ -25,6 +25,8 @@ class Logged:
     """If the gateway hid tools, the model may have made do, so this proves nothing of recall."""
     is_imagined: bool = False
     model: str = ""
+    agent: str = ""
+    """Whose it is, if the gateway captured it."""
     cache: CacheDepth = CacheDepth.NONE
     """How far the client's own cache points reach, as far as the log shows."""
     caches_for_an_hour: bool = False

@@ -4,10 +4,23 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
 from toolmask.core.json_data import Json
+
+
+@dataclass(frozen=True, slots=True)
+class AwsCall:
+    service: str
+    operation: str
+    resource: dict[str, str]
+    start: float
+    end: float
+    status: int
+    """0 if there was no answer."""
+    is_model: bool = False
 
 
 @dataclass(slots=True)
@@ -64,6 +77,8 @@ class Record:
     cache_error: str | None = None
     capture_error: str | None = None
     artifact_fault: bool | None = None
+    model_refused: bool | None = None
+    over_budget: bool | None = None
 
     # Not logged: for the answer's headers, for an evaluation, and for the trace.
     passed_headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -71,6 +86,7 @@ class Record:
     first_list: tuple[str, ...] = field(default=(), repr=False)
     trace_header: str = field(default="", repr=False)
     started_at: float = field(default_factory=time.time, repr=False)
+    aws_calls: list[AwsCall] = field(default_factory=list, repr=False)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
 
     def fields(self) -> Json:
@@ -87,3 +103,12 @@ class Record:
             seconds = time.perf_counter() - started
             self.spans[span] = at, at + seconds
             setattr(self, f"{span}_ms", round(seconds * 1000, 1))
+
+
+CURRENT: ContextVar[Record | None] = ContextVar("record", default=None)
+"""That of the request which this code is working for."""
+
+
+def note_call(call: AwsCall) -> None:
+    if record := CURRENT.get():
+        record.aws_calls.append(call)

@@ -56,4 +56,5 @@ class Journal(Protocol):
 
 
 class Store(SessionStore, Journal, Protocol):
-    pass
+    def count(self, key: str, amount: int, seconds: int) -> int:
+        """Adds to a number that starts at 0, and gives the sum. No other's addition is lost."""

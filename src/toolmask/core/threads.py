@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -17,7 +18,9 @@ class Threads:
     async def run(self, work: Callable[[], T], seconds: float) -> T:
         """Raises TimeoutError. Work that has begun by then goes on."""
         async with asyncio.timeout(seconds):
-            return await asyncio.get_running_loop().run_in_executor(self._pool, work)
+            return await asyncio.get_running_loop().run_in_executor(
+                self._pool, copy_context().run, work
+            )
 
 
 # More than there are cores: a few large requests must not keep small ones waiting for a thread.

@@ -20,7 +20,7 @@ from toolmask.gateway.arguments import fits
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.guarded import Guarded
-from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.live import LiveReleases
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
@@ -98,11 +98,11 @@ class _Asker:
             asking_fields(model, settings.upstream != "bedrock") | asking.request,
         )
         self._selector = Withholding(arm.selector)
-        live = LiveRelease(lambda _: self._selector, None, waits)
         planner = Planner(
             rules=arm.rules,
-            live=live,
-            selector=TimedSelector(live, _SELECT_SECONDS, waits),
+            releases=LiveReleases(lambda _: self._selector, None, waits),
+            selector=lambda live: TimedSelector(live, _SELECT_SECONDS, waits),
+            budgets=None,
             sessions=Sessions(MemoryStore(1, time.time), 1, Guarded(waits)),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),

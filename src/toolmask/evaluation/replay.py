@@ -74,7 +74,11 @@ class Replay:
     def _conversation(
         self, number: int, logged: Logged, definitions: list[Any], tools: ToolSet
     ) -> Iterator[Moment]:
-        terms, messages, counts = self._terms, logged.conversation.messages, self._counts_of(tools)
+        terms, messages, counts = (
+            self._terms,
+            logged.conversation.messages,
+            self._counts_of(tools, logged.agent),
+        )
         model = terms.model or logged.model or DEFAULT_MODEL
         profile = terms.profiles.of(model)
         profile = profile.for_an_hour() if logged.caches_for_an_hour else profile
@@ -108,7 +112,9 @@ class Replay:
                     counts.add(Sighting.of(earlier, moment.called, message.at))
             history += message.tokens
 
-    def _counts_of(self, tools: ToolSet) -> Counts | None:
+    def _counts_of(self, tools: ToolSet, agent: str) -> Counts | None:
+        if agent not in ("", DEFAULT_NAME):
+            return self._counts[agent] if self._terms.learns else None
         if tools.digest not in self._owners:
             recent = [*self._owners.values()][-_RECENT_CATALOGS:]
             self._owners[tools.digest] = Owner.of(DEFAULT_NAME, tools.names, recent)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from toolmask.core.json_data import Json
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.logged import CAPTURE_FORMAT
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
@@ -28,6 +29,7 @@ class Capture:
         kept = ("sent_at", "model", "artifact", "reason", "shown", "masked", "request_id")
         captured = {
             "toolmask_capture": CAPTURE_FORMAT,
+            "agent": record.key_name or DEFAULT_NAME,
             **{name: getattr(step, name) for name in kept},
             **captured_exchange(asked.protocol.as_logged(asked.body), text, calls),
         }

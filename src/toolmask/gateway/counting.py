@@ -1,5 +1,7 @@
 """Counts a request's tokens: at the service where it can, and by our estimate where not."""
 
+from collections.abc import Sequence
+
 from toolmask.core.errors import Fault, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.threads import in_thread
@@ -19,10 +21,12 @@ _CANNOT_COUNT = (
 )
 
 
-async def count_tokens(upstream: Upstream, models: Models, call: ModelCall) -> tuple[Json, bool]:
+async def count_tokens(
+    upstream: Upstream, models: Models, call: ModelCall, own: Sequence[str] | None
+) -> tuple[Json, bool]:
     """And whether the count is our estimate, because the service has none."""
     protocol, body = await in_thread(lambda: counting.counted_request(call.protocol, call.body))
-    route, model = upstream.own_route(protocol), models.admitted(call.model)
+    route, model = upstream.own_route(protocol), models.admitted(call.model, own)
     if route and route.counting:
         # Bedrock counts for a model, not for an inference profile.
         sent = models.alias(model) or model

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
 from toolmask.gateway.billing import settle
@@ -28,19 +29,20 @@ class Gateway:
         self, call: ModelCall, caller_key: str, delivery: Delivery, record: Record
     ) -> None:
         planner = self.planner
-        record.model = planner.models.admitted(call.model)
+        live, model = await planner.admit(key_name(caller_key), call.model, record)
         # A body with two `model` fields must not let the service choose the other one.
-        call = replace(
-            call, model=record.model, content=None if planner.models.allowed else call.content
-        )
+        is_limited = planner.models.allowed or live.release.models
+        call = replace(call, model=model, content=None if is_limited else call.content)
         request = await in_thread(lambda: Request.read(call, caller_key, self.tool_sets))
-        plan = await planner.plan(request, record)
-        calls = Calls(plan, planner.upstream, planner.selector, delivery, record)
+        plan = await planner.plan(request, live, record)
+        calls = Calls(plan, planner.upstream, planner.selector(live), delivery, record)
         try:
             with record.timing("model"):
                 outcome = await calls.until_answered()
         finally:
             first_tokens = settle(plan, calls.attempts, record)
+            if planner.budgets and record.cost_usd:
+                await planner.budgets.add(request.agent, record.cost_usd, record)
         planner.note_remedies(
             plan, outcome.bridge.call, failed_carriers(plan, outcome, first_tokens, record)
         )
@@ -59,7 +61,7 @@ class Gateway:
         if learning and not plan.state.situation.duplicate:  # A retry counts once.
             earlier = request.conversation.answers
             writes.append(learning.note(request.agent, request.tools, earlier, step.calls, record))
-        if self.capture:
+        if self.capture and plan.live.release.captures is not False:
             writes.append(
                 self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)
             )

@@ -1,7 +1,7 @@
 """Which models may be named, and what each name stands for."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from cachetools import LRUCache, TTLCache
@@ -28,21 +28,27 @@ class Models:
         self._unresolved: TTLCache[str, bool] = TTLCache(_REMEMBERED, _LOOK_UP_AGAIN_SECONDS)
         self._reported: set[str] = set()
 
-    def allows(self, model: str) -> bool:
-        matches = (fnmatchcase(name, pattern) for name in _names(model) for pattern in self.allowed)
-        return not self.allowed or any(matches)
+    def allows(self, model: str, own: Sequence[str] | None = None) -> bool:
+        """`own` are an agent's patterns, which narrow the list."""
+        return all(
+            any(fnmatchcase(name, pattern) for name in _names(model) for pattern in patterns)
+            for patterns in (self.allowed, own)
+            if patterns
+        )
 
-    def admitted(self, named: str) -> str:
+    def admitted(self, named: str, own: Sequence[str] | None = None) -> str:
         """The model's id here. A client may name Claude as another service does."""
         model = named if self.alias(named) else self._upstream.model_id(named)
-        if model != named and not self.allows(model):
+        if model != named and not self.allows(model, own):
             name = ModelName.of(named).name
-            exact = (each for each in self.allowed if not _PATTERN & set(each))
+            exact = (m for m in self.allowed if not _PATTERN & set(m) and self.allows(m, own))
             model = next((each for each in exact if ModelName.of(each).name == name), model)
             model = self._upstream.model_id(model)
-        if not (self.allows(model) or self.allows(named)):
-            allowed = ", ".join(self.allowed)
-            raise RequestError(403, f"the model {quoted(named)} is not allowed here; use {allowed}")
+        if not (self.allows(model, own) or self.allows(named, own)):
+            allowed, whom = ", ".join(own or self.allowed), "for this key" if own else "here"
+            raise RequestError(
+                403, f"the model {quoted(named)} is not allowed {whom}; use {allowed}"
+            )
         return model
 
     def alias(self, model: str) -> str | None:
@@ -76,13 +82,15 @@ class Models:
                 advice,
             )
 
-    async def entries(self, credentials: Mapping[str, str]) -> list[Json]:
+    async def entries(
+        self, credentials: Mapping[str, str], own: Sequence[str] | None
+    ) -> list[Json]:
         named = [model for model in self.allowed if not _PATTERN & set(model)]
         is_open = len(named) < len(self.allowed) or not named
         known = await self._upstream.models(credentials) if is_open else []
         ours = ({"id": name} for name in (*named, *self._aliases) if name != ANY_MODEL)
         entries = {entry["id"]: entry for entry in (*ours, *known)}
-        return [entry for model, entry in entries.items() if self.allows(model)]
+        return [entry for model, entry in entries.items() if self.allows(model, own)]
 
 
 def _names(model: str) -> tuple[str, str]:

@@ -20,8 +20,9 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names, ToolSet
+from toolmask.gateway.budgets import Budgets
 from toolmask.gateway.learning import Learning
-from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.live import LiveRelease, LiveReleases
 from toolmask.gateway.models import Models
 from toolmask.gateway.request import Request
 from toolmask.gateway.sessions import Recalled, Sessions
@@ -52,13 +53,15 @@ class Plan:
     """As it goes to the model, but for the tools."""
     account: Account
     recalled: Recalled
+    live: LiveRelease
 
 
 @dataclass(frozen=True, slots=True)
 class Planner:
     rules: Rules
-    live: LiveRelease
-    selector: TimedSelector
+    releases: LiveReleases
+    selector: Callable[[LiveRelease], TimedSelector]
+    budgets: Budgets | None
     sessions: Sessions
     learning: Learning | None
     models: Models
@@ -75,15 +78,21 @@ class Planner:
     )
     """For each caller apart, since a request can bring a refusal about."""
 
-    @property
-    def policy(self) -> Policy:
+    def policy(self, live: LiveRelease) -> Policy:
         """The one in force."""
-        return Policy(self.live.release.policy or self.rules.policy)
+        return Policy(live.release.policy or self.rules.policy)
 
-    async def plan(self, request: Request, record: Record) -> Plan:
-        await self.live.refresh()
-        situation, recalled = await self._situation(request, record)
-        policy = policy_for(replace(self.rules, policy=self._policy(situation)))
+    async def admit(self, agent: str, named: str, record: Record) -> tuple[LiveRelease, str]:
+        """With the model's id here. Raises unless the agent may call it, and has money left."""
+        live = await self.releases.of(agent)
+        record.model = model = self.models.admitted(named, live.release.models)
+        if self.budgets:
+            await self.budgets.check(agent, live.release.limit, record)
+        return live, model
+
+    async def plan(self, request: Request, live: LiveRelease, record: Record) -> Plan:
+        situation, recalled = await self._situation(request, live, record)
+        policy = policy_for(replace(self.rules, policy=self._policy(situation, live)))
         record.model, record.policy = situation.model, policy.rules.policy
         if not situation.profile.is_known:
             record.no_profile = True
@@ -117,7 +126,7 @@ class Planner:
             avoided=self._quirks.get((request.caller_key, situation.model), frozenset()),
         )
         state = State(situation, mask, not request.has_several_choices)
-        return Plan(request, policy, state, call, account, recalled)
+        return Plan(request, policy, state, call, account, recalled, live)
 
     def note_remedies(self, plan: Plan, answered: ModelCall, failed: Sequence[Carrier]) -> None:
         """So that the next request need not be refused first."""
@@ -128,16 +137,19 @@ class Planner:
         ) != plan.call.avoided:
             self._quirks[plan.request.caller_key, answered.model] = lasting
 
-    def _policy(self, situation: Situation) -> Policy:
+    def _policy(self, situation: Situation, live: LiveRelease) -> Policy:
         """During a rollout a conversation stays on the side where it began."""
-        share, known = self.live.release.share, situation.previous or situation.duplicate
+        share, known = live.release.share, situation.previous or situation.duplicate
         if 0 < share < 1 and known:
-            return Policy.CACHE if known.policy in (Policy.CACHE, Policy.OBSERVE) else self.policy
-        return self.policy if share >= 1 or random.random() < share else Policy.CACHE
+            is_under_it = known.policy not in (Policy.CACHE, Policy.OBSERVE)
+        else:
+            is_under_it = share >= 1 or random.random() < share
+        return self.policy(live) if is_under_it else Policy.CACHE
 
     async def ranked(
         self,
         agent: str,
+        live: LiveRelease,
         conversation: Conversation,
         definitions: list[Any],
         tools: ToolSet,
@@ -145,16 +157,18 @@ class Planner:
         record: Record,
     ) -> Selection:
         counts = await self.learning.counts(agent, tools, record) if self.learning else None
-        return await self.selector.recorded(
+        return await self.selector(live).recorded(
             conversation, definitions, tools, always, counts, record
         )
 
-    async def _situation(self, request: Request, record: Record) -> tuple[Situation, Recalled]:
+    async def _situation(
+        self, request: Request, live: LiveRelease, record: Record
+    ) -> tuple[Situation, Recalled]:
         tools, conversation = request.tools, request.conversation
         # A caller's own find_tools is how its model reaches for more, so it is never hidden.
         required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
         selected = self.ranked(
-            request.agent, conversation, request.definitions, tools, required, record
+            request.agent, live, conversation, request.definitions, tools, required, record
         )
         if tools.names or request.continues:
             remembered = self.sessions.recall(request, record)
@@ -162,6 +176,7 @@ class Planner:
         else:
             selection, recalled = await selected, Recalled()
         model = await self._model(request, selection, recalled.previous)
+        model = model if self.models.allows(model, live.release.models) else request.call.model
         profile, now, same = await self._profile(request, model), self.clock(), recalled.same
         is_duplicate = same and now - same.sent_at < profile.cache_seconds and same.model == model
         carriers = [each for each in profile.carriers if self.upstream.carrying(each)]

@@ -39,15 +39,14 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
     history = await planner.sessions.steps(key, record) if session_id else []
     whole = _with_history(sent, history or [], turn) if session_id else sent
 
-    await planner.live.refresh()
+    live = await planner.releases.of(agent := key_name(caller_key))
     pinned = planner.rules.pinned(tools)
-    agent = key_name(caller_key)
-    selection = await planner.ranked(agent, whole, definitions, tools, pinned, record)
+    selection = await planner.ranked(agent, live, whole, definitions, tools, pinned, record)
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
     record.shown, record.reason = len(selection.names), selection.reason
-    selector = planner.live.selector
+    selector = live.selector
     if session_id:
         # By the clock, so that two requests at once both keep their calls.
         position, version = time.time_ns() // 1000, selector.version if selector else ""

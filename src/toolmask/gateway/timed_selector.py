@@ -15,13 +15,14 @@ from toolmask.gateway.live import LiveRelease
 from toolmask.selection.counts import Counts
 
 _log = logging.getLogger("toolmask")
-_THREADS = 32
+_THREADS = Threads(32, "select")
 
 
 class TimedSelector:
+    """That of one agent."""
+
     def __init__(self, live: LiveRelease, seconds: float, waits: Waits) -> None:
         self._live, self._seconds, self._waits = live, seconds, waits
-        self._threads = Threads(_THREADS, "select")
 
     async def select(
         self,
@@ -39,7 +40,7 @@ class TimedSelector:
             selector.select_from, conversation, definitions, tools, always, counts, self._seconds
         )
         try:
-            return await self._threads.run(work, self._seconds + self._waits.ranking)
+            return await _THREADS.run(work, self._seconds + self._waits.ranking)
         except Exception as error:
             _log.error("selection failed with %s; showing every tool", type(error).__name__)
             is_slow = isinstance(error, TimeoutError)

@@ -8,6 +8,7 @@ from cachetools import LRUCache
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.logged import CAPTURE_FORMAT, Logged
 from toolmask.core.shapes import expect, given, objects, optional, parse_json, quoted
 from toolmask.core.tokens import tokens
@@ -62,7 +63,9 @@ class Records:
             step = exchange(
                 record.get("request"), record.get("response"), record.get("sent_at"), model
             )
-            return step.but(masked=bool(record.get("masked")))
+            return step.but(
+                masked=bool(record.get("masked")), agent=str(record.get("agent", DEFAULT_NAME))
+            )
         if "task_nodes" in record or "tool_nodes" in record:
             return _plan(record)
         if "conversations" in record:

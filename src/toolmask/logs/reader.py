@@ -57,12 +57,18 @@ def read_logs(
     ignored: Collection[Path] = (),
     progress: Progress = no_progress,
     sampling: Sampling | None = None,
+    agent: str | None = None,
 ) -> Logs:
-    """`on_problem` is told the file, line and cause of each record that is left out."""
+    """`on_problem` is told the file, line and cause of each record that is left out.
+
+    With `agent`, other agents' captures are passed over.
+    """
     files, logs, merger = LogFiles(sources, ignored), Logs(), Merger(sampling or Sampling())
     catalogs = LRUCache[bytes, _Catalog](_CATALOG_CHARS, lambda c: min(c.chars, _CATALOG_CHARS))
 
     def keep(source: str, parsed: Parsed) -> None:
+        if agent and parsed.logged.agent not in ("", agent):
+            return
         definitions = parsed.logged.tools or []
         key = hashlib.sha256(text := compact_json(definitions).encode()).digest()
         if is_new := key not in catalogs:
@@ -71,7 +77,9 @@ def read_logs(
         catalog = catalogs[key]  # One copy for all the records that share it.
         logs.tools |= catalog.tools
         parsed = parsed.but(source=source, tools=catalog.definitions or None)
-        merger.add(parsed, key, is_new * catalog.chars)
+        merger.add(
+            parsed, key + parsed.logged.agent.encode(errors="replace"), is_new * catalog.chars
+        )
 
     for source, found in _found(files, logs, progress):
         try:
@@ -82,7 +90,7 @@ def read_logs(
             logs.left_out += 1
             on_problem(f"{source}: {error}")
     logs.conversations, logs.share = merger.conversations(), merger.share
-    if logs.records and not (logs.conversations or logs.left_out):
+    if logs.records and not (logs.conversations or logs.left_out or agent):
         on_problem(f"{files.names[0]}: {_NO_MESSAGES}")
     return logs
 

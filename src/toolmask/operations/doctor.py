@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import httpx2
 from botocore.eventstream import EventStreamBuffer, ParserError
@@ -12,6 +13,7 @@ from botocore.eventstream import EventStreamBuffer, ParserError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Definition, Frame, Request, Result, Text, Turn
 from toolmask.operations.appending_check import check_appending
+from toolmask.operations.causes import cure_for
 from toolmask.operations.findings import Finding, body_of, converse_path
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.replies import ConverseReader
@@ -20,7 +22,7 @@ from toolmask.protocols.model_lists import listed_models
 
 LONG_STREAM_SECONDS = 32
 """Past the 29 after which API Gateway gives up on a whole response."""
-_ALL_AT_ONCE_SECONDS = 0.2
+_ALL_AT_ONCE_SECONDS, _MOST_TRIED = 0.2, 8
 _COUNT = "Count from 1 to 5000, one number to a line. Do not stop early or skip any."
 _COUNTING = Request((Turn("user", (Text(_COUNT),)),), max_tokens=16_000)
 _NO_PROFILE = "Give its prices and quirks with --profiles; until then it is treated cautiously."
@@ -31,12 +33,8 @@ _TOOLS = [("get_weather", "Gets a city's weather."), ("get_hotels", "Lists a cit
 _ADVICE = {
     "missing or wrong key": "Set TOOLMASK_KEY to a key from `toolmask keys create`.",
     "not allowed here": "Add the model to `-c models=` and deploy again.",
-    "project/default": "The role may use project/default, so look for an SCP that denies it.",
-    "aws-marketplace": "Have an administrator call the model once, to subscribe the account.",
-    "use case": "Submit Anthropic's use-case form in the Bedrock console.",
-    "not authorized": "Look for an SCP that denies the profile's regions, or use a regional one.",
-    "model identifier": "Deploy with an id from `aws bedrock list-inference-profiles`.",
-    "inference profile": "Deploy with an id from `aws bedrock list-inference-profiles`.",
+    "not allowed for this key": "Widen the key's list with `toolmask agents set --models`.",
+    "monthly budget": "Raise it with `toolmask agents set --budget`.",
     "bound to a different": "drop_block did not work. Run `toolmask policy cache`.",
     "block_binding": "drop_block was refused. Run `toolmask policy cache`.",
     "status 403": "Check the URL's stage, and the key: a new one can take a minute or two.",
@@ -68,16 +66,29 @@ class Doctor:
         yield "Runs the encoder", _finding(self._encoder)
         working = []
         for model in models or self._models:
-            yield f"Tool loop on {model}", (loop := _finding(partial(self._tool_loop, model)))
+            loop = _finding(partial(self._tool_loop, model))
+            if loop.advice in (_ADVICE["status 403"], _ADVICE["status 404"]):  # The key was good.
+                loop = replace(loop, advice="The model service refuses this model to the account.")
+            yield f"Tool loop on {model}", loop
             if loop.status != "FAILED":
                 working.append(model)
                 yield (
                     f"Appending on {model}",
                     _finding(partial(check_appending, self._response, model)),
                 )
+        if len(working) < len(models or self._models):
+            yield "A model that answers", self._another(working, models)
         for model in working[:1] if streams else []:
             yield "Long stream, as SSE", _finding(partial(self._sse, model))
             yield "Long stream, as AWS events", _finding(partial(self._event_stream, model))
+
+    def _another(self, working: list[str], tried: Sequence[str]) -> Finding:
+        others = (model for model in self._models[:_MOST_TRIED] if tried and model not in tried)
+        answering = (m for m in others if _finding(partial(self._tool_loop, m)).status != "FAILED")
+        if model := next(chain(working, answering), None):
+            return Finding("ok", model)
+        advice = "Run `toolmask doctor` with no URL: it looks for one with your own credentials."
+        return Finding("not shown", "none of the gateway's does", advice)
 
     def _reach(self) -> Finding:
         self._models = [entry["id"] for entry in listed_models(self._json("/v1/models"))]
@@ -190,4 +201,5 @@ def _finding(check: Callable[[], Finding]) -> Finding:
         return check()
     except (_Failure, httpx2.HTTPError, ParserError, LookupError, TypeError, ValueError) as error:
         detail = " ".join(str(error).split())[:500] or type(error).__name__
-        return Finding("FAILED", detail, next(_ADVICE[part] for part in _ADVICE if part in detail))
+        advice = cure_for(detail) or next(_ADVICE[part] for part in _ADVICE if part in detail)
+        return Finding("FAILED", detail, advice)

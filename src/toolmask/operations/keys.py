@@ -73,14 +73,16 @@ class Keys:
                 raise
         return key
 
-    def entries(self) -> list[KeyEntry]:
+    def named(self) -> list[KeyEntry]:
         with explained("list the keys"):
             pages = self._dynamodb.get_paginator("scan").paginate(
                 TableName=self._table, ConsistentRead=True
             )
-            named = sorted(
-                (_entry(i) for page in pages for i in page["Items"]), key=lambda e: e.name
-            )
+            return sorted((_entry(i) for p in pages for i in p["Items"]), key=lambda e: e.name)
+
+    def entries(self) -> list[KeyEntry]:
+        named = self.named()
+        with explained("list the keys"):
             own = self._secrets.get_secret_value(SecretId=self._stack.output("KeySecret"))
         return (
             [KeyEntry(DEFAULT_NAME, None, None), *named] if own["SecretString"].strip() else named

@@ -1,10 +1,13 @@
-"""Finds a deployment's resources from its stack's outputs."""
+"""Finds a deployment's resources from its outputs."""
 
+import json
 from dataclasses import dataclass
+
+from botocore.exceptions import ClientError
 
 from toolmask.aws import aws_client, explained
 from toolmask.core.errors import SetupError
-from toolmask.core.stack_names import stack_name
+from toolmask.core.stack_names import parameter_name, stack_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +18,16 @@ class Stack:
     @classmethod
     def find(cls, stage: str) -> "Stack":
         with explained(f"find the stack {stack_name(stage)} (check --stage and the region)"):
-            (found,) = aws_client("cloudformation").describe_stacks(StackName=stack_name(stage))[
-                "Stacks"
-            ]
-        return cls(stage, {o["OutputKey"]: o["OutputValue"] for o in found.get("Outputs", [])})
+            try:
+                found = aws_client("cloudformation").describe_stacks(StackName=stack_name(stage))
+            except ClientError as error:
+                try:  # A construct in someone else's stack.
+                    kept = aws_client("ssm").get_parameter(Name=parameter_name(stage))
+                except ClientError:
+                    raise error from None
+                return cls(stage, json.loads(kept["Parameter"]["Value"]))
+        outputs = found["Stacks"][0].get("Outputs", [])
+        return cls(stage, {each["OutputKey"]: each["OutputValue"] for each in outputs})
 
     @property
     def name(self) -> str:

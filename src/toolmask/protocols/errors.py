@@ -130,6 +130,8 @@ class AwsErrors:
 
     def error_headers(self, error: RequestError) -> dict[str, str]:
         other = "InternalServerException" if error.status >= 500 else "ValidationException"
+        if error.code == "insufficient_quota":  # boto3 would retry a throttle.
+            return {"x-amzn-errortype": "ServiceQuotaExceededException"}
         own = error.code if error.code and error.code.endswith("Exception") else None
         return {"x-amzn-errortype": own or _AWS_CODES.get(error.status, other)}
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import tokenizers
 from numpy.typing import NDArray
-from tokenizers import Tokenizer, Truncation
 
 from toolmask.core.cache import SharedCache
 from toolmask.selection.encoder_files import EncoderFiles
@@ -98,10 +98,18 @@ def _load(files: EncoderFiles) -> tuple[Any, Any]:
     # Fused kernels round differently on each processor, and int8 steps blow a last bit up to 8%.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(files.model, options, providers=["CPUExecutionProvider"])
-    tokenizer = Tokenizer.from_file(files.tokenizer)
-    tokenizer.padding = None
-    tokenizer.truncation = Truncation(files.spec.max_tokens)
-    return session, tokenizer.compile()
+    return session, _tokenizer(files)
+
+
+def _tokenizer(files: EncoderFiles) -> Any:
+    """Either major release serves, since LiteLLM and transformers hold on to the older."""
+    tokenizer: Any = tokenizers.Tokenizer.from_file(str(files.tokenizer))
+    if not hasattr(tokenizer, "compile"):
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(files.spec.max_tokens)
+        return tokenizer
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(files.spec.max_tokens)
+    return tokenizer.compile()
 
 
 def text_id(text: str) -> int:

@@ -36,8 +36,11 @@ class EncoderSpec:
 
     @property
     def export_folder(self) -> Path:
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        return Path(cache, "toolmask", self.name)
+        return cache_folder() / self.name
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "toolmask")
 
 
 ENCODERS = {

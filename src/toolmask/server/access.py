@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from toolmask.core.errors import RequestError, SetupError
+from toolmask.core.keys import key_name
 
 _SHORTEST_KEY = 16
 _ACCOUNT_HEADERS = ("authorization", "openai-organization", "openai-project")
@@ -17,6 +18,10 @@ _LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?
 class Caller:
     key: str = field(repr=False)
     upstream_credentials: Mapping[str, str] = field(repr=False)
+
+    @property
+    def agent(self) -> str:
+        return key_name(self.key)
 
 
 class Access:

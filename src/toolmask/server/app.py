@@ -72,7 +72,7 @@ def create_app(gateway: Gateway, access: Access, emit: Emit, waits: Waits) -> St
             route("select", "/v1/select", CHAT, do.select),
             route("models", "/v1/models", CHAT, do.models, methods="GET"),
             route("models", "/v1/models/{model:path}", CHAT, do.models, methods="GET"),
-            Route("/health", do.health),
+            Route("/health", partial(do.health, access)),
             refused("/model/{rest:path}", CONVERSE),
             refused("/v1/messages{rest:path}", MESSAGES),
             refused("/{rest:path}", CHAT),

@@ -4,10 +4,12 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from starlette.requests import Request
 from starlette.responses import Response
 
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.shapes import expect, quoted
 from toolmask.core.threads import in_thread
 from toolmask.core.waits import Waits
@@ -21,6 +23,7 @@ from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.messages.view import INVOKE
 from toolmask.protocols.model_lists import model_entry, model_list
 from toolmask.protocols.responses.view import RESPONSES
+from toolmask.server.access import Access
 from toolmask.server.responding import Incoming, json_response
 from toolmask.transports.http import Outgoing, passed_headers
 from toolmask.upstreams.upstream import Route, check
@@ -60,7 +63,7 @@ class Handlers:
         if INVOKE.takes(body):
             return await self._answer(call, incoming)
         route = self._own_route(INVOKE, "InvokeModel with a body that is not Anthropic's Messages")
-        model = incoming.record.model = planner.models.admitted(call.model)
+        _, model = await planner.admit(incoming.caller.agent, call.model, incoming.record)
         labels = {
             name: text for name, text in call.headers.items() if name in ("accept", "content-type")
         }
@@ -82,7 +85,9 @@ class Handlers:
         body = await incoming.body() if incoming.content else {}
         call = _call(RESPONSES, False, incoming, body)
         if call.model:
-            model = incoming.record.model = models.admitted(call.model)
+            _, model = await self.gateway.planner.admit(
+                incoming.caller.agent, call.model, incoming.record
+            )
             to = Address(RESPONSES, models.alias(model) or model, call.profile, bool(call.streams))
             body, _ = RESPONSES.addressed(body, {}, to)
         content = await in_thread(lambda: compact_json(body).encode()) if incoming.content else None
@@ -114,7 +119,8 @@ class Handlers:
             _call(protocol, False, incoming, await incoming.body()),
             self.gateway.planner,
         )
-        reply, is_estimate = await count_tokens(planner.upstream, planner.models, call)
+        own = await self._own_models(incoming)
+        reply, is_estimate = await count_tokens(planner.upstream, planner.models, call, own)
         return json_response(
             reply, headers={"x-toolmask-estimate": "true"} if is_estimate else None
         )
@@ -126,7 +132,9 @@ class Handlers:
         return await in_thread(lambda: json_response(answer))
 
     async def models(self, incoming: Incoming) -> Response:
-        entries = await self.gateway.planner.models.entries(incoming.caller.upstream_credentials)
+        entries = await self.gateway.planner.models.entries(
+            incoming.caller.upstream_credentials, await self._own_models(incoming)
+        )
         if not (wanted := incoming.request.path_params.get("model")):
             return json_response(model_list(entries))
         for entry in entries:
@@ -134,15 +142,21 @@ class Handlers:
                 return json_response(model_entry(entry))
         raise RequestError(404, f"the model {quoted(wanted)} is not in /v1/models")
 
-    async def health(self, _: object) -> Response:
-        planner = self.gateway.planner
-        await (live := planner.live).refresh()
+    async def _own_models(self, incoming: Incoming) -> tuple[str, ...] | None:
+        return (await self.gateway.planner.releases.of(incoming.caller.agent)).release.models
+
+    async def health(self, access: Access, request: Request) -> Response:
+        """It needs no key; with one, it is that agent's."""
+        planner, agent = self.gateway.planner, DEFAULT_NAME
+        with suppress(RequestError):
+            agent = access.admit(request.headers).agent
+        live = await planner.releases.of(agent)
         status = (
             "no artifact" if live.selector is None else "stale artifact" if live.fault else "ready"
         )
         share = {"share": live.release.share} if live.release.share < 1 else {}
         return json_response(
-            {"status": status, "artifact": live.version, "policy": planner.policy, **share}
+            {"status": status, "artifact": live.version, "policy": planner.policy(live), **share}
         )
 
     async def no_route(self, incoming: Incoming) -> None:

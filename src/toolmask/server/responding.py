@@ -15,9 +15,8 @@ from starlette.types import Receive, Scope, Send
 
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.core.keys import key_name
 from toolmask.core.messages import Frame
-from toolmask.core.record import Record
+from toolmask.core.record import CURRENT, Record
 from toolmask.core.shapes import expect, parse_json
 from toolmask.core.threads import in_thread
 from toolmask.core.waits import Waits
@@ -80,16 +79,18 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         record = Record(self.name, trace_header=request.headers.get("x-amzn-trace-id", ""))
+        CURRENT.set(record)
         incoming, failure, response = Incoming(request, record, self.framing, send), None, None
         try:
             if self.access:
                 incoming.caller = self.access.admit(request.headers)
-                record.key_name = key_name(incoming.caller.key) if incoming.caller.key else None
+                record.key_name = incoming.caller.agent if incoming.caller.key else None
                 incoming.content = await _read_body(request)
             response = await self._handled(incoming)
         except Exception as error:
             failure = _request_error(error)
             record.status, record.passed_headers = failure.status, failure.headers
+            record.model_refused = _is_refusal_of_the_model(failure) or None
         try:
             self.emit(record)  # Before the last byte, after which Lambda may freeze the process.
         except Exception as error:
@@ -189,6 +190,15 @@ def json_response(
     body: Json, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(compact_json(body), status, headers, "application/json")
+
+
+def _is_refusal_of_the_model(error: RequestError) -> bool:
+    """By the service, and so for the operator to mend. New accounts get the 400."""
+    if not error.verbatim:
+        return False
+    return error.status in (403, 404) or (
+        error.status == 400 and "Operation not allowed" in str(error)
+    )
 
 
 def _request_error(error: Exception) -> RequestError:

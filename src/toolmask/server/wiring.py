@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING
 
 from starlette.applications import Starlette
 
+from toolmask.aws import aws_client, explained
 from toolmask.core.errors import SetupError
 from toolmask.core.record import Record
 from toolmask.core.release import Release
 from toolmask.core.waits import Waits
+from toolmask.gateway.budgets import Budgets, Notify
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.learning import Learning
-from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.live import LiveReleases, Load
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
 from toolmask.gateway.sessions import Sessions
@@ -24,7 +26,6 @@ from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.loading import load_demonstrations, load_selector
 from toolmask.policy.routing import Routing
 from toolmask.policy.rules import Policy
-from toolmask.selector import Selector
 from toolmask.server.access import Access
 from toolmask.server.app import create_app
 from toolmask.server.responding import Emit
@@ -43,7 +44,7 @@ if TYPE_CHECKING:
 
 _SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
 _EDGE_SECONDS = 120.0  # Reading all tools would take a small model longer than any selection.
-_S3_SECONDS = 5
+_S3_SECONDS, _SNS_SECONDS = 5, 2
 
 
 def build_app(
@@ -62,8 +63,8 @@ def build_app(
     store = open_store(settings, clock)
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
-    write = _telemetry(settings.cloudwatch)
-    live = _live(settings, partial(load_selector, settings, cache=cache), waits)
+    write = _telemetry(settings)
+    releases = _releases(settings, partial(load_selector, settings, cache=cache), waits)
 
     def emit(record: Record) -> None:
         record.cache_error = cache.fault if cache else None
@@ -71,8 +72,9 @@ def build_app(
 
     planner = Planner(
         rules=rules,
-        live=live,
-        selector=TimedSelector(live, settings.select_seconds or seconds, waits),
+        releases=releases,
+        selector=partial(TimedSelector, seconds=settings.select_seconds or seconds, waits=waits),
+        budgets=Budgets(store, guarded, clock, _notify(settings)) if settings.releases else None,
         sessions=Sessions(
             store, settings.session_ttl, guarded, MemoryStore(settings.session_ttl, clock)
         ),
@@ -88,17 +90,28 @@ def build_app(
     return create_app(Gateway(planner, capture), access, emit, waits)
 
 
-def _live(settings: Settings, load: Callable[[str | None], Selector], waits: Waits) -> LiveRelease:
+def _releases(settings: Settings, load: Load, waits: Waits) -> LiveReleases:
     if not settings.releases:
         # An artifact in S3 may be out of reach for a while, which must not stop the server.
         is_remote = (settings.artifact or "").startswith("s3://")
-        return LiveRelease(load, Release if is_remote else None, waits)
+        return LiveReleases(load, (lambda _: Release()) if is_remote else None, waits)
     releases = Releases(settings.releases, S3(_S3_SECONDS, attempts=2))
+    return LiveReleases(
+        lambda version: releases.load(version, load) if version else load(None),
+        lambda agent: releases.for_agent(agent).effective(),
+        waits,
+        settings.artifact_memory * 2**20,
+    )
 
-    def load_version(version: str | None) -> Selector:
-        return releases.load(version, load) if version else load(None)
 
-    return LiveRelease(load_version, releases.live, waits)
+def _notify(settings: Settings) -> Notify | None:
+    def publish(subject: str, message: str) -> None:
+        with explained(f"tell {settings.alert_topic} that {subject}"):
+            title = f"{settings.cloudwatch or 'toolmask'}: {subject}"[:99]
+            sns = aws_client("sns", _SNS_SECONDS, attempts=1)
+            sns.publish(TopicArn=settings.alert_topic, Subject=title, Message=message)
+
+    return publish if settings.alert_topic else None
 
 
 def _cache(url: str | None) -> "ValkeyCache | None":
@@ -109,12 +122,12 @@ def _cache(url: str | None) -> "ValkeyCache | None":
     return ValkeyCache(url)
 
 
-def _telemetry(stack: str | None) -> Emit:
-    if not stack:
+def _telemetry(settings: Settings) -> Emit:
+    if not settings.cloudwatch:
         return plain.emit
     from toolmask.telemetry.cloudwatch import CloudWatch
 
-    return CloudWatch(stack)
+    return CloudWatch(settings.cloudwatch, settings.basic_metrics)
 
 
 def _routing(settings: Settings, models: Models) -> Routing | None:

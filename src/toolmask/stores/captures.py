@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.stores.s3 import S3
 
 _SECONDS = 2
@@ -29,6 +30,7 @@ class Captures:
 
     def __call__(self, step: Json) -> None:
         name = f"{time.strftime('%Y/%m/%d/%H%M%S', time.gmtime())}-{uuid.uuid4().hex}.json.gz"
+        name = name if step["agent"] == DEFAULT_NAME else f"agents/{step['agent']}/{name}"
         content = gzip.compress(compact_json(step).encode(), 3)
         if self._s3:
             self._s3.write(f"{self._place}/{name}", content)

@@ -84,6 +84,17 @@ class DynamoDbStore:
         items = self._query(key, limit, (">", after))
         return [(int(item["step"]["N"]), item["content"]["B"]) for item in items]
 
+    def count(self, key: str, amount: int, seconds: int) -> int:
+        end = int(self._clock()) + seconds
+        item = self._client.update_item(
+            TableName=self._table,
+            Key={"id": {"S": key}, "step": {"N": "0"}},
+            UpdateExpression="ADD amount :amount SET expires_at = :end",
+            ExpressionAttributeValues={":amount": {"N": str(amount)}, ":end": {"N": str(end)}},
+            ReturnValues="ALL_NEW",
+        )["Attributes"]
+        return int(item["amount"]["N"])
+
     def _query(self, key: str, limit: int, bound: tuple[str, int] | None) -> list[Json]:
         items = self._client.query(
             TableName=self._table,

@@ -21,6 +21,7 @@ class MemoryStore:
         self._clock = clock
         self._sessions: LRUCache[str, _Expiring] = LRUCache(_MAX_NAMES, _size)
         self._entries = LRUCache[str, dict[int, tuple[float, bytes]]](_KEYS)
+        self._counts = LRUCache[str, int](_KEYS)
         self._lock = threading.Lock()
 
     def add(self, key: str, step: Step) -> None:
@@ -48,6 +49,11 @@ class MemoryStore:
         return [(at, content) for at, (end, content) in entries if at > after and end > now][
             -limit:
         ]
+
+    def count(self, key: str, amount: int, seconds: int) -> int:
+        with self._lock:
+            self._counts[key] = total = self._counts.get(key, 0) + amount
+        return total
 
     def _live(self, key: str) -> _Expiring:
         return [entry for entry in self._sessions.get(key, []) if entry[0] > self._clock()]

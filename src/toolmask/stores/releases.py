@@ -1,4 +1,4 @@
-"""Published artifacts in S3, and the pointer that says which is live."""
+"""Published artifacts in S3, and the pointers that say which is live."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from toolmask.core.errors import SetupError
+from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.release import Release
 from toolmask.policy.rules import Policy
 from toolmask.selection.artifact import MANIFEST, existing_files
@@ -18,9 +19,23 @@ _VERSION = re.compile(r"[0-9a-f]{12}")
 
 
 class Releases:
-    def __init__(self, url: str, s3: S3) -> None:
-        self._url, self._s3 = url.rstrip("/"), s3
-        self._pointer = f"{self._url}/live.json"
+    def __init__(self, url: str, s3: S3, agent: str = DEFAULT_NAME) -> None:
+        """All agents share the versions. Each has a pointer of its own."""
+        self._url, self._s3, self._is_default = url.rstrip("/"), s3, agent == DEFAULT_NAME
+        self._pointer = f"{self._url}/{'' if self._is_default else f'agents/{agent}/'}live.json"
+
+    def for_agent(self, agent: str) -> "Releases":
+        return Releases(self._url, self._s3, agent)
+
+    def inherited(self) -> Release:
+        return Release() if self._is_default else self.for_agent(DEFAULT_NAME).live()
+
+    def with_own_policy(self) -> list[str]:
+        agents = (url.split("/")[-2] for url in self._s3.urls(f"{self._url}/agents"))
+        return [agent for agent in agents if self.for_agent(agent).live().policy]
+
+    def effective(self) -> Release:
+        return self.live().over(self.inherited())
 
     def url(self, version: str) -> str:
         if not _VERSION.fullmatch(version):
@@ -66,9 +81,16 @@ class Releases:
                     f"{self._pointer} has format {number}; upgrade toolmask to open it"
                 )
             policy = fields["policy"] and Policy(fields["policy"]).value
-            return Release((*map(str, fields["versions"]),), policy, float(fields["share"])), found[
-                1
-            ]
+            models, budget = fields.get("models"), fields.get("budget")
+            release = Release(
+                versions=(*map(str, fields["versions"]),),
+                policy=policy,
+                share=float(fields["share"]),
+                models=(*map(str, models),) if models else None,
+                budget=None if budget is None else float(budget),
+                captures=fields.get("captures"),
+            )
+            return release, found[1]
         except (LookupError, TypeError, ValueError) as error:
             advice = "restore an earlier version of that object"
             raise SetupError(f"{self._pointer} is damaged; {advice}") from error

@@ -84,6 +84,16 @@ class SqliteStore:
             rows = self._database.execute(query, (key, after, self._clock(), limit)).fetchall()
         return rows[::-1]
 
+    def count(self, key: str, amount: int, seconds: int) -> int:
+        query = (
+            "INSERT INTO entries VALUES (?, 0, ?, ?) ON CONFLICT DO UPDATE "
+            "SET content = content + excluded.content RETURNING content"
+        )
+        with self._lock, self._database as database:
+            return int(
+                database.execute(query, (key, self._clock() + seconds, amount)).fetchone()[0]
+            )
+
 
 def _step(text: str, sealed: bytes) -> Step:
     known = {name: value for name, value in json.loads(text).items() if name in _PLAIN}

@@ -6,15 +6,24 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
 from toolmask.core.record import Record
-from toolmask.telemetry.metrics import BROKEN_DOWN, KEY, MODEL, NAMESPACE, STACK, Metric, measure
+from toolmask.telemetry.metrics import (
+    BASIC,
+    BROKEN_DOWN,
+    KEY,
+    MODEL,
+    NAMESPACE,
+    STACK,
+    Metric,
+    measure,
+)
 from toolmask.telemetry.xray import XRay, trace_context
 
 MESSAGE = "request"
 
 
 class CloudWatch:
-    def __init__(self, stack: str) -> None:
-        self._stack, self._xray = stack, XRay()
+    def __init__(self, stack: str, is_basic: bool) -> None:
+        self._stack, self._is_basic, self._xray = stack, is_basic, XRay()
         # Not named "toolmask", whose own warnings are plain text on standard error.
         self._log = Logger("gateway", level="INFO", location=None)
 
@@ -22,10 +31,12 @@ class CloudWatch:
         trace = {"trace_id": root} if (root := trace_context(record).get("Root")) else {}
         self._log.info(MESSAGE, extra=record.fields() | trace)
         values = measure(record)
+        if self._is_basic:
+            values = {metric: values[metric] for metric in BASIC if values.get(metric)}
         self._put(values, {})
         some = {metric: values[metric] for metric in BROKEN_DOWN if metric in values}
         for dimension, value in ((MODEL, record.model), (KEY, record.key_name)):
-            if value:
+            if value and not self._is_basic:
                 self._put(some, {dimension: value})
         sys.stdout.flush()  # Now, because Lambda freezes the process after the answer.
         self._xray.send(record)

@@ -14,6 +14,7 @@ class Metric(StrEnum):
     REQUESTS = "Requests"
     ERRORS = "Errors"
     THROTTLES = "ModelThrottles"
+    REFUSALS = "ModelRefusals"
     FAULTS = "Faults"
     ARTIFACT_FAULTS = "ArtifactFaults"
     SELECTION_MS = "SelectionLatency"
@@ -39,7 +40,13 @@ class Metric(StrEnum):
 
 
 # Each metric is paid for again for every model and every key, so the rest is left to log queries.
-BROKEN_DOWN = (Metric.REQUESTS, Metric.COST, Metric.SAVING)
+BROKEN_DOWN = (Metric.REQUESTS, Metric.COST, Metric.SAVING, Metric.RECOVERIES)
+# Those that the alarms need. A metric is billed by the hours in which it is sent, so none is as 0.
+BASIC = (
+    *(Metric.REQUESTS, Metric.COST, Metric.SAVING, Metric.INPUT_TOKENS, Metric.OUTPUT_TOKENS),
+    *(Metric.RECOVERIES, Metric.ERRORS, Metric.THROTTLES, Metric.REFUSALS, Metric.ARTIFACT_FAULTS),
+    *(Metric.CARRIER_FALLBACKS, Metric.THINKING_DROPPED),
+)
 
 
 def measure(record: Record) -> dict[Metric, float]:
@@ -48,7 +55,8 @@ def measure(record: Record) -> dict[Metric, float]:
     values: dict[Metric, float | None] = {
         Metric.REQUESTS: 1,
         Metric.ERRORS: int(record.status >= 500),
-        Metric.THROTTLES: int(record.status == 429),
+        Metric.THROTTLES: int(record.status == 429 and not record.over_budget),
+        Metric.REFUSALS: 1 if record.model_refused else None,
         Metric.FAULTS: int(is_degraded),
         Metric.ARTIFACT_FAULTS: int(bool(record.artifact_fault)),
         Metric.SELECTION_MS: record.select_ms if record.offered else None,

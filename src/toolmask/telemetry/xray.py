@@ -1,57 +1,68 @@
-"""Sends a record to X-Ray. All that knows of X-Ray is here.
-
-It speaks the daemon's UDP protocol itself: the X-Ray SDK is in maintenance mode, and is slow to
-import.
-"""
+"""Sends a record to X-Ray, through its SDK."""
 
 import os
 import re
-import secrets
-import socket
 import time
-from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
-from toolmask.core.json_data import Json, compact_json
-from toolmask.core.record import Record
+from toolmask.core.record import AwsCall, Record
 
 _ANNOTATIONS = (
     *("request_id", "route", "model", "key_name", "policy", "reason", "method", "history_length"),
     *("offered", "shown", "fallback", "fallback_level", "confidence", "cost_usd"),
     *("carrier", "tools_loaded", "recoveries", "carrier_fallback", "thinking_dropped"),
 )
-_HEADER = '{"format":"json","version":1}\n'
 _VALUE = re.compile(r"[0-9a-fA-F-]{1,35}")
+_MOST_CALLS = 100  # A segment must fit in one datagram.
 
 
 class XRay:
-    def __init__(self) -> None:
-        # Either "HOST:PORT", or "tcp:HOST:PORT udp:HOST:PORT".
-        given = os.environ.get("AWS_XRAY_DAEMON_ADDRESS", "127.0.0.1:2000").split()
-        address = next(a for a in given if not a.startswith("tcp:")).removeprefix("udp:")
-        host, _, port = address.rpartition(":")
-        self._daemon = host, int(port)
-        self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
-        self._socket.setblocking(False)
+    """The SDK is slow to import, so that waits until a first request has had its model call."""
+
+    @cached_property
+    def _emitter(self) -> Any:
+        from aws_xray_sdk.core.emitters.udp_emitter import UDPEmitter
+
+        return UDPEmitter()
 
     def send(self, record: Record) -> None:
         trace = trace_context(record)
         if "Root" not in trace or trace.get("Sampled") == "0":
             return
-        fields = record.fields()
-        segment = _span("toolmask", record.started_at, time.time()) | {
-            "trace_id": trace["Root"],
-            "annotations": {name: fields[name] for name in _ANNOTATIONS if name in fields}
-            | {"miss": bool(record.missed or record.recoveries)},
-            "http": {"response": {"status": record.status}},
-            "error": 400 <= record.status < 500,
-            "throttle": record.status == 429,
-            "fault": record.status >= 500,
-            "subsegments": [_span(name, *times) for name, times in record.spans.items()],
-        }
+        from aws_xray_sdk.core.models.facade_segment import FacadeSegment
+        from aws_xray_sdk.core.models.segment import Segment
+        from aws_xray_sdk.core.models.subsegment import Subsegment
+
         if "Parent" in trace:
-            segment |= {"type": "subsegment", "parent_id": trace["Parent"]}
-        with suppress(OSError):
-            self._socket.sendto((_HEADER + compact_json(segment)).encode(), self._daemon)
+            root = FacadeSegment("facade", trace["Parent"], trace["Root"], True)
+            root.add_subsegment(whole := Subsegment("toolmask", "local", root))
+        else:
+            root = whole = Segment("toolmask", traceid=trace["Root"])
+
+        def child(parent: Any, name: str, namespace: str, start: float, end: float) -> Any:
+            parent.add_subsegment(span := Subsegment(name, namespace, root))
+            span.start_time, span.end_time, span.in_progress = start, end, False
+            return span
+
+        spans = {name: child(whole, name, "local", *times) for name, times in record.spans.items()}
+        for call in record.aws_calls[:_MOST_CALLS]:
+            parent = spans.get("model", whole) if call.is_model else whole
+            _describe(child(parent, call.service, "aws", call.start, call.end), call)
+        fields = record.fields() | {"miss": bool(record.missed or record.recoveries)}
+        for name in (*filter(fields.__contains__, _ANNOTATIONS), "miss"):
+            whole.put_annotation(name, fields[name])
+        whole.put_http_meta("status", record.status)
+        whole.start_time, whole.end_time, whole.in_progress = record.started_at, time.time(), False
+        self._emitter.send_entity(whole)
+
+
+def _describe(span: Any, call: AwsCall) -> None:
+    span.set_aws({"operation": call.operation, **call.resource})
+    if call.status:
+        span.put_http_meta("status", call.status)
+    else:
+        span.add_fault_flag()
 
 
 def trace_context(record: Record) -> dict[str, str]:
@@ -59,7 +70,3 @@ def trace_context(record: Record) -> dict[str, str]:
     header = record.trace_header or os.environ.get("_X_AMZN_TRACE_ID", "")
     parts = (part.strip().partition("=") for part in header.split(";"))
     return {name: value for name, _, value in parts if _VALUE.fullmatch(value)}
-
-
-def _span(name: str, start: float, end: float) -> Json:
-    return {"name": name, "id": secrets.token_hex(8), "start_time": start, "end_time": end}

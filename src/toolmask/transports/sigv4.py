@@ -6,6 +6,7 @@ encode images a second time.
 
 import ssl
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any, NoReturn
@@ -16,6 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, 
 from toolmask.aws import aws_client, aws_setting, forget_settings
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json
+from toolmask.core.record import AwsCall, note_call
 from toolmask.core.threads import in_thread
 from toolmask.transports.http import Http, Outgoing
 
@@ -39,8 +41,14 @@ class AwsTransport:
     async def open(self, request: Outgoing) -> AsyncIterator[httpx2.Response]:
         signed = await in_thread(lambda: self._sign(request))
         headers = dict(signed.headers)
-        async with self._http.open(signed.method, signed.url, headers, signed.body) as response:
-            yield response
+        start, status = time.time(), 0
+        try:
+            async with self._http.open(signed.method, signed.url, headers, signed.body) as response:
+                status = response.status_code
+                yield response
+        finally:
+            operation, model = request.operation.title().replace("_", ""), {"model": request.model}
+            note_call(AwsCall(self._service, operation, model, start, time.time(), status, True))
 
     def _sign(self, request: Outgoing) -> Any:
         """May block, to renew the credentials."""

@@ -1,1 +1,0 @@
-"""Builds what Lambda runs, without Docker."""
