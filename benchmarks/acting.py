@@ -6,9 +6,15 @@ from dataclasses import dataclass
 
 from tests.support.samples import converse_tool, messages_tool, responses_tool
 from toolmask.core.json_data import Json
+from toolmask.protocols.messages.replies import assembled_message
 
+_FILLER = "The quarterly figures were reviewed. "
 _POINT = {"cache_control": {"type": "ephemeral"}}
 _CONVERSE_POINT = {"cachePoint": {"type": "default"}}
+
+
+def filler(tokens: int) -> str:
+    return _FILLER * (4 * tokens // len(_FILLER))
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,13 @@ class Client:
 
     def take(self, reply: Json, results: list[str]) -> None:
         raise NotImplementedError
+
+    def assembled(self, stream: str) -> Json:
+        """The answer of a stream of Messages or of Responses."""
+        events = [
+            json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")
+        ]
+        return events[-1].get("response") or assembled_message(events)
 
 
 class MessagesClient(Client):

@@ -1,4 +1,4 @@
-"""The floor of `throughput`: the gateway's server and client, passing bytes on unread."""
+"""The benchmarks' floor: the gateway's own server and client, passing bytes on unread."""
 
 import sys
 

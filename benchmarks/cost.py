@@ -19,7 +19,7 @@ from unittest.mock import patch
 import click
 import httpx2
 
-from benchmarks.acting import CLIENTS, Client, Step, steps_of
+from benchmarks.acting import CLIENTS, Client, Step, filler, steps_of
 from benchmarks.data import data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
@@ -35,14 +35,9 @@ from toolmask.models.profiles import ModelProfiles
 
 SETS = ("livemcp", "traject", "bfcl-multi-turn", "tau-airline")
 _SECONDS_PER_CALL, _OUTPUT_PRICE, _SERVED = 10, 5, 60
-_FILLER = "The quarterly figures were reviewed. "
 _HAIKU, _SONNET = "us.anthropic.claude-haiku-5-5", "us.anthropic.claude-sonnet-5-5"
 
 Logs = list[list[Step]]
-
-
-def filler(tokens: int) -> str:
-    return _FILLER * (4 * tokens // len(_FILLER))
 
 
 def long_loops(logs: Logs, length: int = 100, count: int = 3) -> Logs:

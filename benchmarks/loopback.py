@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,18 +18,38 @@ from toolmask.core.json_data import Json
 
 
 class Table(StandIn):  # type: ignore[misc]
-    """The two DynamoDB operations that the gateway uses."""
+    """The DynamoDB operations that the gateway uses."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.items: dict[str, Json] = {}
+        self.items: dict[str, dict[int, Json]] = defaultdict(dict)
 
     def answer(self, path: str, headers: Json, body: Json, connection: object) -> Any:
-        if "Item" in body:
-            self.items[body["Item"]["id"]["S"]] = body["Item"]
+        if "KeyConditionExpression" not in body:
+            batches = body.get("RequestItems", {"": [{"PutRequest": body}]}).values()
+            for item in (each["PutRequest"]["Item"] for batch in batches for each in batch):
+                self.items[item["id"]["S"]][int(item["step"]["N"])] = item
             return 200, {}, {}
-        item = self.items.get(body["ExpressionAttributeValues"][":id"]["S"])
-        return 200, {}, {"Items": [item] if item else []}
+        values, is_exact = (
+            body["ExpressionAttributeValues"],
+            "= :step" in body["KeyConditionExpression"],
+        )
+        bound, items = (
+            int(values.get(":step", {"N": -1})["N"]),
+            self.items.get(values[":id"]["S"], {}),
+        )
+        places = sorted(
+            (n for n in [*items] if (n == bound if is_exact else n > bound)), reverse=True
+        )
+        return 200, {}, {"Items": [items[n] for n in places[: body["Limit"]]]}
+
+
+@contextmanager
+def bare_proxy(folder: Path, upstream: str) -> Iterator[tuple[str, int]]:
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = [sys.executable, "-m", "benchmarks.bare_proxy", port, upstream]
+    with server_process(command, url, folder / "proxy.log") as process:
+        yield url, process.pid
 
 
 @contextmanager

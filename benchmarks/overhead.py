@@ -1,4 +1,4 @@
-"""The time that the gateway adds with 128 tools, beside the LiteLLM proxy with no selection."""
+"""The time that the gateway adds to a real agent's requests, beside a bare proxy and two peers."""
 
 import json
 import os
@@ -7,125 +7,233 @@ import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import chain, cycle, islice
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import click
 import httpx2
 
-from benchmarks.data import data_argument
-from benchmarks.loopback import (
-    conversations,
-    gateway_process,
-    model_calls,
-    scratch_folder,
-    tools_of,
-)
+from benchmarks.acting import CLIENTS, Step, filler, steps_of
+from benchmarks.data import data_argument, load_plans
+from benchmarks.loopback import bare_proxy, conversations, gateway_process, scratch_folder, tools_of
+from benchmarks.proxies import KEY, headroom, install_peers, litellm
 from benchmarks.scoring import print_table
-from tests.support.processes import free_port, run, server_process
-from tests.support.samples import MODEL
-from tests.support.standins import BedrockStandIn, OpenAIStandIn
-from tests.support.translating import converse_request
+from tests.support.claude_code import bring_up_loopback
+from tests.support.samples import function
+from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn
+from tests.support.turns import Turn
 from toolmask.core.json_data import Json
+from toolmask.protocols.tools import read_tools
 
-LITELLM = "litellm[proxy]==1.108.22"
-_KEY = "sk-a-key-for-this-benchmark-alone"
-_WARM_UP = 30
-
-
-@contextmanager
-def litellm_proxy(folder: Path, openai_url: str, bedrock_url: str) -> Iterator[str]:
-    """In an environment of its own, since its pins conflict with ours."""
-    run("uv", "venv", "--quiet", "--python", sys.executable, folder / "venv")
-    run("uv", "pip", "install", "--quiet", "--python", folder / "venv", LITELLM, cwd=folder)
-    targets = {
-        "local": {"model": "openai/local", "api_base": f"{openai_url}/v1", "api_key": "unused"},
-        MODEL: {"model": f"bedrock/converse/{MODEL}", "aws_bedrock_runtime_endpoint": bedrock_url},
-    }
-    # Its bundled table of models may not know that this one takes tools.
-    known = {"allowed_openai_params": ["tools"]}
-    models = [{"model_name": name, "litellm_params": p | known} for name, p in targets.items()]
-    config = {"model_list": models, "general_settings": {"master_key": _KEY}}
-    (folder / "config.yaml").write_text(json.dumps(config))
-    port = free_port()
-    command = [folder / "venv/bin/litellm", "--config", "config.yaml", "--host", "127.0.0.1"]
-    offline = (
-        "MODEL_COST_MAP",
-        "ANTHROPIC_BETA_HEADERS",
-        "BLOG_POSTS",
-        "POLICY_TEMPLATES",
-        "AUTOROUTER_PRESETS",
-    )
-    env = {f"LITELLM_LOCAL_{name}": "True" for name in offline} | {"LITELLM_LOG": "ERROR"}
-    url = f"http://127.0.0.1:{port}"
-    with server_process(
-        [*command, "--port", port], f"{url}/health/liveliness", folder / "log", env, folder
-    ):
-        yield url
+_CLAUDE, _WARM_UP, _SYSTEM = "claude-haiku-5-5", 3, filler(10_000)
+_SETS = ("livemcp", "mcp-servers")
 
 
-def timings(
-    requests: list[Json], model: str, direct: str, proxies: dict[str, str]
+@dataclass(frozen=True)
+class Case:
+    client: str = "messages"
+    service: Any = AnthropicStandIn
+    model: str = _CLAUDE
+    streams: bool = False
+    has_peers: bool = False
+    tools: int = 0
+    joined: int = 1
+    """How many conversations are run as one."""
+
+
+_BEDROCK, _GPT = (
+    Case(service=BedrockStandIn, model=f"us.anthropic.{_CLAUDE}"),
+    Case("responses", OpenAIStandIn, "gpt-5.4"),
+)
+CASES = {
+    "Messages": Case(has_peers=True),
+    "Messages, streamed": Case(streams=True),
+    "Messages to Bedrock": _BEDROCK,
+    "Converse, translated": replace(_BEDROCK, client="converse"),
+    "Chat to Bedrock, translated": replace(_BEDROCK, client="chat"),
+    "Responses": _GPT,
+    "Responses, streamed": replace(_GPT, streams=True),
+    "Chat, translated to Responses": replace(_GPT, client="chat"),
+    "Messages, ten times the history": Case(joined=10),
+    "Messages, 5,000 tools": Case(tools=5000),
+}
+
+
+def traffic(folder: Path, count: int) -> tuple[list[Json], list[list[Step]]]:
+    if (folder / "tools.json").exists():
+        tools = tools_of(folder)
+        names = {tool["function"]["name"] for tool in tools}
+        logs = [steps for log in conversations(folder) if (steps := [*steps_of(log, names)])]
+        return tools, logs[:count]
+    plans = load_plans(folder)
+    tools = [function(t.name, t.description, parameters=t.schema) for t in read_tools(plans.tools)]
+
+    def planned(request: str, calls: list[str]) -> Iterator[Step]:
+        for number, name in enumerate(calls):
+            yield Step("" if number else request, "", [(name, {})], [filler(500)])
+        yield Step("", "Done.", [], [])
+
+    said = (each.conversation for each in plans.logs[:count])
+    return tools, [[*planned(each.request, each.calls)] for each in said]
+
+
+class Timed:
+    """Notes the stand-in's own time, which differs with what it is sent."""
+
+    def __init__(self, service: Any) -> None:
+        self.seconds, self._service = 0.0, service
+        service.strict, service.thinks, service.requests = False, True, deque(maxlen=1)
+        read, answer = service.read, service.answer
+
+        def reading(content: bytes) -> Any:
+            self._started = time.perf_counter()
+            return read(content)
+
+        def answering(*request: Any) -> Any:
+            status, headers, reply = answer(*request)
+            reply = reply if isinstance(reply, dict | bytes) else [*reply]
+            self.seconds += time.perf_counter() - self._started
+            return status, headers, reply
+
+        service.read, service.answer = reading, answering
+
+    def expect(self, step: Step) -> None:
+        self.seconds = 0
+        self._service.respond = lambda received: Turn(step.calls, step.text)
+
+
+def measure(
+    case: Case, folder: Path, count: int, scratch: Path, peers: Path | None
 ) -> dict[str, list[float]]:
-    """Each request goes to every target in a shuffled order, so that noise falls on all alike."""
-    times, shuffle = defaultdict(list), random.Random(0).shuffle
-    headers = {"authorization": f"Bearer {_KEY}", "content-type": "application/json"}
-    with httpx2.Client(timeout=120, headers=headers) as http:
-        for request in requests:
-            body = own = request | {"model": model}
-            if model == MODEL:
-                own = converse_request(body, model)
-            targets = [(name, f"{url}/v1/chat/completions", body) for name, url in proxies.items()]
-            targets.append(("direct", direct, own))
-            shuffle(targets)
-            for name, url, sent in targets:
-                content = json.dumps(sent).encode()
-                time.sleep(0.03)  # What a proxy does after answering is not the next one's time.
-                started = time.perf_counter()
-                http.post(url, content=content).raise_for_status()
-                times[name].append((time.perf_counter() - started) * 1000)
-    return times
+    """Milliseconds over the request sent direct. Each goes to all targets, in a shuffled order."""
+    tools, logs = traffic(folder, count)
+    copies = (
+        function(f"{t['function']['name'][:50]}_{n}", t["function"]["description"])
+        for n, t in enumerate(cycle(tools))
+    )
+    tools += islice(copies, max(case.tools - len(tools), 0))
+    logs[_WARM_UP:] = [
+        [*chain(*logs[n : n + case.joined])] for n in range(_WARM_UP, len(logs), case.joined)
+    ]
+    added, shuffle = defaultdict[str, list[float]](list), random.Random(0).shuffle
+    headers = {
+        "x-api-key": KEY,
+        "content-type": "application/json",
+        "anthropic-version": "2023-06-01",
+    }
+    with ExitStack() as stack:
+        service = stack.enter_context(case.service())
+        os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"], timed = service.url, Timed(service)
+        upstream = {AnthropicStandIn: f"anthropic:{service.url}", OpenAIStandIn: service.url}
+        options: tuple[str, ...] = (
+            "--upstream",
+            upstream.get(case.service, "bedrock"),
+            "--keys",
+            KEY,
+            "--control",
+            "0",
+        )
+        options += "--select-seconds", "300", "--state", str(scratch / str(time.time_ns()))
+        # The floor passes the client's own request to a service that speaks its protocol.
+        own = {"messages": AnthropicStandIn, "converse": BedrockStandIn}.get(
+            case.client, OpenAIStandIn
+        )
+        direct = service if own is case.service else stack.enter_context(own())
+        floor = timed if direct is service else Timed(direct)
+        urls = {
+            "direct": direct.url,
+            "bare": stack.enter_context(bare_proxy(scratch, direct.url))[0],
+            "ours": stack.enter_context(gateway_process(scratch, *options))[0],
+        }
+        for peer in (litellm, headroom) if peers and case.has_peers else ():
+            assert peers
+            urls[peer.__name__] = stack.enter_context(peer(peers, scratch, service.url, case.model))
+        http = stack.enter_context(httpx2.Client(timeout=600, headers=headers))
+        for number, log in enumerate(logs):
+            clients = {
+                name: CLIENTS[case.client](case.model, _SYSTEM, tools, True) for name in urls
+            }
+            for step in log:
+                shuffle(order := [*urls])
+                times = {}
+                for name in order:
+                    client, clock = clients[name], floor if name in ("direct", "bare") else timed
+                    if step.heard:
+                        client.hear(step.heard)
+                    path, body = client.request()
+                    content = json.dumps(body | ({"stream": True} if case.streams else {})).encode()
+                    clock.expect(step)
+                    time.sleep(
+                        0.01
+                    )  # What a proxy does after answering is not the next one's time.
+                    started = time.perf_counter()
+                    answer = http.post(urls[name] + path, content=content).raise_for_status()
+                    times[name] = 1000 * (time.perf_counter() - started - clock.seconds)
+                    client.take(
+                        client.assembled(answer.text) if case.streams else answer.json(),
+                        step.results,
+                    )
+                for name in urls if number >= _WARM_UP else ():
+                    added[name].append(times[name] - times["direct"])
+                    added["new words"] += (
+                        added["ours"][-1:] if name == "ours" and step.heard else []
+                    )
+    return added
 
 
 @click.command(help=__doc__)
 @data_argument
-def main(data: Path) -> None:
-    folder, rows = data / "bfcl-multi-turn", []
-    tools = tools_of(folder)
-    requests = [
-        {"messages": messages[:position], "tools": tools}
-        for messages in conversations(folder)
-        for position in model_calls(messages)
-    ]
-    every = range(_WARM_UP, len(requests))
-    kinds = {
-        "every step": list(every),
-        "new messages": [i for i in every if requests[i]["messages"][-1]["role"] == "user"],
-    }
-    with ExitStack() as stack:
-        scratch = stack.enter_context(scratch_folder())
-        local, bedrock = stack.enter_context(OpenAIStandIn()), stack.enter_context(BedrockStandIn())
-        for stand_in in (local, bedrock):
-            stand_in.strict, stand_in.requests = False, deque(maxlen=2)
-        os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = bedrock.url
-        peer = stack.enter_context(litellm_proxy(scratch, local.url, bedrock.url))
-        cases = [
-            ("OpenAI-compatible", "local", local.url, f"{local.url}/v1/chat/completions"),
-            ("Bedrock", MODEL, "bedrock", f"{bedrock.url}/model/{MODEL}/converse"),
-        ]
-        for title, model, upstream, direct in cases:
-            with gateway_process(scratch, "--upstream", upstream, "--keys", _KEY) as (url, *_):
-                times = timings(requests, model, direct, {"ours": url, "peer": peer})
-            for kind, chosen in kinds.items():
-                ours, theirs = (
-                    median(times[name][i] - times["direct"][i] for i in chosen)
-                    for name in ("ours", "peer")
+@click.option("--only", multiple=True, default=[""], help="The cases whose names hold this.")
+@click.option(
+    "--sets", multiple=True, default=_SETS, type=click.Choice([*_SETS, "bfcl-multi-turn"])
+)
+@click.option("--conversations", "count", default=23)
+@click.option("--peers", type=click.Path(path_type=Path), help="A folder to install the peers in.")
+@click.option("--isolated", is_flag=True, hidden=True)
+def main(
+    data: Path,
+    only: tuple[str, ...],
+    sets: tuple[str, ...],
+    count: int,
+    peers: Path | None,
+    isolated: bool,
+) -> None:
+    if peers and not isolated:  # They run in a network namespace with loopback alone.
+        install_peers(peers)
+        again = sys.executable, "-m", "benchmarks.overhead", *sys.argv[1:], "--isolated"
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *again])
+    if isolated:
+        bring_up_loopback()
+
+    def rows(scratch: Path) -> Iterator[list[str]]:
+        for name in (name for name in CASES if any(part in name for part in only)):
+            for each in sets:
+                times = {
+                    k: median(v)
+                    for k, v in measure(CASES[name], data / each, count, scratch, peers).items()
+                }
+                ours = times["ours"]
+                others = (
+                    f"{times[n]:.1f} ({ours / times[n]:.2f})" if n in times else ""
+                    for n in ("bare", "litellm", "headroom")
                 )
-                rows.append(
-                    [title, kind, f"{ours:.1f} ms", f"{theirs:.1f} ms", f"{ours / theirs:.2f}"]
-                )
-    print_table(["Upstream", "Steps", "toolmask adds", "LiteLLM adds", "Ratio"], rows)
+                yield [name, each, f"{ours:.1f}", f"{times['new words']:.1f}", *others]
+
+    with scratch_folder() as scratch:
+        header = (
+            "Client",
+            "Set",
+            "toolmask",
+            "After a user's message",
+            "Bare proxy",
+            "LiteLLM",
+            "headroom-ai",
+        )
+        print_table(header, rows(scratch))
 
 
 if __name__ == "__main__":

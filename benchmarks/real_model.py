@@ -73,7 +73,7 @@ def _logs(folder: Path, split: str, schemas: bool) -> list[Logged]:
     "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train."
 )
 @click.option("--schemas/--no-schemas", default=True, help="Whether tools have their parameters.")
-@click.option("--encoding", "encodings", type=click.Choice(Encoding), multiple=True)
+@click.option("--encoding", "encodings", type=click.Choice([*map(str, Encoding)]), multiple=True)
 @click.option("--all-tools", is_flag=True, help="Also ask with all; they fit only with no schemas.")
 @click.option("--threads", default=2)
 @click.option("--port", default=18080, help="A run goes on from its last answer on the same one.")
@@ -83,7 +83,7 @@ def main(
     steps: int,
     split: str,
     schemas: bool,
-    encodings: tuple[Encoding, ...],
+    encodings: tuple[str, ...],
     all_tools: bool,
     threads: int,
     port: int,
@@ -104,7 +104,10 @@ def main(
     ):
         settings = Settings(upstream=url, edge=True)
         rules = settings.rules
-        arms = [Arm(e, selector, replace(rules, encoding=e)) for e in encodings or [rules.encoding]]
+        arms = [
+            Arm(e, selector, replace(rules, encoding=Encoding(e)))
+            for e in encodings or [rules.encoding]
+        ]
         arms += [Arm(ALL_TOOLS, selector, replace(rules, policy=Policy.OBSERVE))] * all_tools
         asking = Asking(settings, None, _REQUEST, 0, Demonstrations())
         report = ask(

@@ -2,12 +2,10 @@
 
 import json
 import os
-import sys
 import time
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -16,6 +14,7 @@ import httpx2
 from benchmarks.data import data_argument
 from benchmarks.loopback import (
     Table,
+    bare_proxy,
     conversations,
     gateway_process,
     model_calls,
@@ -23,7 +22,7 @@ from benchmarks.loopback import (
     tools_of,
 )
 from benchmarks.scoring import print_table
-from tests.support.processes import free_port, server_process, toolmask
+from tests.support.processes import free_port, toolmask
 from tests.support.samples import MODEL
 from tests.support.standins import BedrockStandIn
 from tests.support.translating import converse_request
@@ -33,14 +32,6 @@ from toolmask.core.json_data import Json
 
 _CONNECTIONS, _WARM_UP = 16, 30
 _ANSWER = "word " * 50  # The stand-in streams it in 50 events.
-
-
-@contextmanager
-def bare_proxy(folder: Path, upstream: str) -> Iterator[tuple[str, int]]:
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [sys.executable, "-m", "benchmarks.bare_proxy", port, upstream]
-    with server_process(command, url, folder / "proxy.log") as process:
-        yield url, process.pid
 
 
 def processor_seconds(pid: int) -> float:

@@ -1,5 +1,6 @@
 import json
 import os
+import ssl
 import sys
 import tempfile
 import uuid
@@ -23,16 +24,49 @@ from tests.support.sagemaker import ENDPOINT, SageMakerStandIn  # noqa: E402
 from tests.support.samples import TOOLS_FILE  # noqa: E402
 from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn  # noqa: E402
 from toolmask import Selector  # noqa: E402
+from toolmask.selection.encoder import Encoder  # noqa: E402
 from toolmask.selection.encoder_files import locate_encoder  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=80)
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"ministack", "forms"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def encoder_files():
     """Set-up: the one download. With a pinned revision in the cache, no test asks the hub."""
     return locate_encoder()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vectors_once():
+    """Most tests embed the same tools, so a published encoder's answer to a text is kept."""
+    encode, vectors = Encoder.encode, {}
+
+    def once(encoder, text):
+        if not encoder.files.spec.published:
+            return encode(encoder, text)
+        if (key := (encoder.files.spec.name, text)) not in vectors:
+            vectors[key] = encode(encoder, text)
+        return vectors[key].copy()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Encoder, "encode", once)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def certificates_once():
+    """Each new HTTP client would read them again, which takes longer than most tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ssl, "create_default_context", cache(ssl.create_default_context))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -123,6 +157,7 @@ def serve(selector, bedrock, waits, monkeypatch):
     """Starts the app of `toolmask serve ARGUMENTS` on loopback, sharing the untrained selector."""
 
     def shared(**options):
+        options.pop("tool_cache")  # The shared one has the example's vectors already.
         return Selector(**options) if any(options.values()) else selector
 
     monkeypatch.setattr("toolmask.loading.Selector", shared)

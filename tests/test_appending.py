@@ -478,11 +478,8 @@ def test_a_history_that_the_service_keeps_is_appended_to_once(gpt, streams):
     agent = gpt.agent(ResponsesAgent, streams=streams)
     agent.is_stateful = True
     assert agent.run() == ([UNRELATED, "search_orders", FAR, FAR], CLOSING_TEXT)
-    assert (agent.reason, len(gpt.model.last.body["input"]), gpt.is_intact()) == (
-        "appended",
-        1,
-        True,
-    )
+    new = [item for item in gpt.model.last.body["input"] if item.get("type") != "additional_tools"]
+    assert (agent.reason, len(new), gpt.is_intact()) == ("appended", 1, True)
 
 
 def test_under_signed_thinking_the_list_is_never_replaced(claude):

@@ -28,6 +28,7 @@ def folder(artifacts, tmp_path):
     return shutil.copytree(artifacts("fused"), tmp_path / "artifact")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_the_same_input_gives_the_same_bytes_in_another_process(
     artifacts, training_log, tmp_path, method

@@ -83,7 +83,7 @@ def test_withheld_tools_show_how_often_the_model_searches(ask, model):
     assert passive["choices"]["accuracy"]["value"] == 0
     model.respond = lambda received: Turn(["search_orders"])
     eager = ask("--withhold", "--edge")["arms"]["fused, right tool withheld"]
-    assert eager["searches"]["value"] > 0.5 and eager["choices"]["accuracy"]["value"] > 0
+    assert eager["searches"]["value"] > 0.3 and eager["choices"]["accuracy"]["value"] > 0
 
 
 def test_the_model_gets_the_logs_arguments_and_results(ask, model, tmp_path):

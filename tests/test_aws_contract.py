@@ -148,7 +148,11 @@ def resources(url):
 def needed(client, operation, parameters, names):
     service = client.meta.service_model.service_name
     fields = ("Bucket", "TableName", "SecretId", "TopicArn", "modelId")
-    target = next((parameters[field] for field in fields if field in parameters), None)
+    named = (
+        *(parameters[field] for field in fields if field in parameters),
+        *parameters.get("RequestItems", ()),
+    )
+    target = next(iter(named), None)
     resource = next((f"${{{name}}}" for name in names if names[name] == target), target or "*")
     action = f"{PREFIXES.get(service, service)}:{ACTIONS.get(operation, operation)}"
     return action, f"{resource}/{parameters['Key']}" if service == "s3" else resource

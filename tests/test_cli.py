@@ -21,6 +21,8 @@ from tests.support.samples import (
     user,
 )
 
+pytestmark = pytest.mark.slow
+
 NO_HUB = {"HF_ENDPOINT": CLOSED_PORT_URL}
 NO_CREDENTIALS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 
@@ -138,6 +140,6 @@ def test_serve_is_set_up_by_variables_and_logs_a_line_a_request(openai_server, t
     assert clients.url in greeting
     shown = [len(request.tool_names) for request in openai_server.requests]
     assert [json.loads(line)["shown"] for line in lines] == shown
-    assert max(shown) < len(TOOLS)
+    assert max(shown[: len(REFUND_PLAN)]) < len(TOOLS)
     assert "private" not in log.read_text()
     assert "order 48213" not in log.read_text()

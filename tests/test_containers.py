@@ -15,6 +15,8 @@ from tests.support.assembly import FORMS, text
 from tests.support.certificates import loopback_certificate
 from tests.support.processes import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 FARGATE, EKS = ["fargate-virginia", "fargate-tokyo"], ["eks-virginia", "eks-tokyo"]
 KARPENTER_SCHEMAS = "@kubernetes-models/karpenter@2.0.0"
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from toolmask.selection.encoder_files import ENCODERS
+from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS
 from toolmask.selection.methods.untrained import DEFAULT_WEIGHTS
 from toolmask.selection.signals import SIGNALS
 from toolmask.training.shared_weights import Examples, fit_shared_weights
@@ -16,6 +16,9 @@ def test_the_fit_recovers_the_weights_behind_the_calls():
 
 
 def test_the_shipped_weights_are_for_todays_signals():
-    assert {name: tuple(w) for name, w in DEFAULT_WEIGHTS.items()} == dict.fromkeys(
-        ENCODERS, SIGNALS
+    assert (set(DEFAULT_WEIGHTS), tuple(DEFAULT_WEIGHTS[DEFAULT_ENCODER])) == (
+        set(ENCODERS),
+        SIGNALS,
     )
+    # The other encoders have not been fitted on the later signals, which then count for nothing.
+    assert all(tuple(weights) == SIGNALS[: len(weights)] for weights in DEFAULT_WEIGHTS.values())

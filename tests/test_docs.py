@@ -26,6 +26,7 @@ def test_the_first_command_prints_what_the_readme_shows():
     assert ours == pytest.approx(theirs, rel=0.15)  # int8 arithmetic differs between processors.
 
 
+@pytest.mark.slow
 def test_the_training_and_edge_commands_run(tmp_path):
     block = "".join(block for block in blocks("README.md", "sh") if "build/shop" in block)
     for command in block.replace("build/", f"{tmp_path}/").splitlines():

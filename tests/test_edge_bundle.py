@@ -21,6 +21,8 @@ from toolmask.core.release import Release
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 
+pytestmark = pytest.mark.slow
+
 THIS_MACHINE = "--machine", platform.machine(), "--python", "{}.{}".format(*sys.version_info)
 SYSTEMCTL = """#!/bin/sh
 cd "$(dirname "$0")"

@@ -15,7 +15,10 @@ from tests.support.environment import CLOSED_PORT_URL
 from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, function, user
 from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
+from toolmask import Selector
 from toolmask.selection.encoder import Encoder
+from toolmask.stores.memory import MemoryStore
+from toolmask.stores.vectors import StoredVectors
 
 RANK = "toolmask.selection.methods.untrained.Untrained.rank"
 STORE = "toolmask.stores.sqlite.SqliteStore"
@@ -62,18 +65,29 @@ def test_a_selector_that_fails_during_recovery_shows_every_tool(serve, bedrock, 
     assert [request.tool_names == NAMES for request in bedrock.requests] == [False, True]
 
 
-def test_a_new_catalog_is_embedded_a_part_at_a_time(waits, serve, bedrock, monkeypatch):
+def test_a_new_catalog_is_ranked_by_words_until_its_vectors_are_there(
+    waits, serve, bedrock, monkeypatch, records
+):
+    gate, encode = threading.Event(), Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda e, text: gate.wait(60) and encode(e, text))
+    waits["ranking"], tools = 60, [*TOOLS, function("polish_mirror", "Polishes the telescope.")]
+    gateway = serve("--select-seconds", "1e-9", "--loading", "append")
+    bedrock.script = ["polish_mirror"]
+    assert OpenAIAgent(gateway, tools=tools).ask("Polish the mirror").names == ["polish_mirror"]
+    assert [(r["reason"], r["fallback"], r["model_calls"]) for r in records()] == [
+        ("appended", "new catalog", 1)
+    ]
+    gate.set()
+    body = {"messages": "Polish the mirror", "tools": tools}
+    assert any(gateway.post("/v1/select", body).json()["reason"] == "shortlist" for _ in range(30))
+
+
+def test_instances_that_share_a_table_embed_a_catalog_once(monkeypatch, clock):
     embedded, encode = [], Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
-    waits["ranking"] = 60
-    tools = [function(f"polish_{n}", f"Polishes mirror {n}.") for n in range(3)]
-    agent, reasons = OpenAIAgent(serve(*MASK, "--select-seconds", "1e-9"), tools=tools), []
-    for _ in range(7):
-        agent.ask("Polish a mirror")
-        reasons.append((agent.reason, len(embedded)))
-    assert reasons[:6] == [("new catalog", count) for count in range(1, 7)]
-    assert reasons[6][0] == "small catalog"
-    assert all(len(request.tool_names) == 3 for request in bedrock.requests)
+    vectors = StoredVectors(MemoryStore(1, clock))
+    first, second = (Selector(tool_cache=vectors).select("Hello", TOOLS[:10]) for _ in range(2))
+    assert (first, len(embedded)) == (second, 21 + 2)
 
 
 def test_with_the_store_down_every_step_gets_every_tool(serve, bedrock, records):
@@ -100,7 +114,7 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
     waits["store_pause"] = 300
     bedrock.script = ["search_orders"] * 4
     assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
-    assert (len(hang.calls), records()[-1]["store_error"]) == (5, "Paused")  # The first request's.
+    assert (len(hang.calls), records()[-1]["store_error"]) == (3, "Paused")  # The first request's.
 
 
 def test_an_artifact_that_cannot_be_had_is_asked_for_again(

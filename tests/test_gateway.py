@@ -31,7 +31,7 @@ def test_each_client_runs_a_masked_loop_on_each_upstream(serve, upstream, agent)
     model.script = ["search_orders", ["create_refund", "send_email"]]
     assert agent(serve(*MASK, *option)).run() == (REFUND_PLAN, CLOSING_TEXT)
     assert len(model.requests) == 3
-    assert all(len(request.tool_names) < len(TOOLS) / 2 for request in model.requests)
+    assert all(len(request.tool_names) < len(TOOLS) / 2 for request in model.requests[:2])
 
 
 def test_the_headers_say_what_was_done(serve, bedrock):

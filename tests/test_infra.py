@@ -18,6 +18,8 @@ from toolmask_cdk.bundle import Target, build
 from toolmask_cdk.config import read_config
 from toolmask_cdk.tiers import TIERS
 
+pytestmark = pytest.mark.slow
+
 # CDK makes each function depend on its role, which the function's reference to it implies too.
 REDUNDANT_DEPENDENCY = "W3005"
 OWN_MODEL = {"llm": "sagemaker", "modelData": "s3://models/qwen/"}
@@ -35,7 +37,11 @@ def test_cfn_lint_passes(forms, region):
 
 
 def test_cdk_nag_runs_and_every_waiver_is_needed(tmp_path):
-    program = "import toolmask_cdk.waivers as w; w.waive = lambda *_: None; import infra.app as a; a.main()"
+    # Each module binds the function as it is imported, so it is emptied in place.
+    program = (
+        "import toolmask_cdk.waivers as w; w.waive.__code__ = (lambda *_: None).__code__;"
+        "import infra.app as a; a.main()"
+    )
     env = {"CDK_DEFAULT_REGION": "us-east-1", "CDK_OUTDIR": tmp_path}
     found = set()
     for compute in ("fargate", "eks"):  # A function's waivers are among theirs.
@@ -66,6 +72,7 @@ def test_the_roles_may_do_this_and_no_more(forms, name):
     ]
     plain = [
         (gateway, "dynamodb:PutItem dynamodb:Query dynamodb:UpdateItem", "${StorageSessions}"),
+        (gateway, "dynamodb:BatchWriteItem", "${StorageSessions}"),
         (gateway, "s3:GetObject", "${StorageArtifacts}/releases/*"),
         (gateway, "s3:ListBucket", "${StorageArtifacts}"),
         (gateway, "s3:PutObject" * ("capture=true" in FORMS[name]), "${StorageCaptures}/steps/*"),

@@ -9,6 +9,8 @@ import pytest
 from tests.support.processes import ROOT, run
 from tests.support.samples import REFUND, TOOLS, TOOLS_FILE
 
+pytestmark = pytest.mark.slow
+
 
 def wheel(folder):
     run("uv", "build", "--quiet", "--out-dir", folder)

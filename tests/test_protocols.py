@@ -49,7 +49,7 @@ def service(request, bedrock, anthropic_server, openai_server):
 @pytest.mark.parametrize("client", AGENTS)
 def test_a_tool_loop_with_thinking_and_a_miss_whole_and_streamed(serve, service, client):
     model, option, name = service
-    gateway, model.thinks, replies = serve(*MASK, *option, "--keys", KEY), True, []
+    gateway, model.thinks, replies = serve(*MASK, *option, "--keys", KEY, "--no-learn"), True, []
     for streams in (False, True):
         model.script = [
             Turn([("search_orders", {"query": "é"}), (UNRELATED, FLAG)], "On it."),
@@ -319,4 +319,6 @@ def test_only_protocols_knows_a_wire_format():
     }
     # A carrier goes by its wire name in profiles and logs.
     carrier_names = {("layout.py", "tool_addition"), ("profile.py", "tool_addition")}
-    assert (len(files) > 100, knowing) == (True, carrier_names)
+    # Traces have a key of that name of their own, and a file's keys say what it is.
+    of_logs = {("spans.py", "input_schema"), ("kinds.py", "input_schema")}
+    assert (len(files) > 100, knowing) == (True, carrier_names | of_logs)

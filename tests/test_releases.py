@@ -238,5 +238,5 @@ def test_masked_conversations_teach_but_never_vouch_for_recall(tmp_path):
     report = json.loads(invoke("eval", masked, control, "--json").stdout)
     assert (
         report["conversations"],
-        "masked conversations are left out" in report["warnings"][0],
+        "masked conversations are left out" in str(report["warnings"]),
     ) == (1, True)

@@ -21,12 +21,17 @@ _RESOURCES = {"TableName": "table_name", "Bucket": "bucket_name", "TopicArn": "t
 
 
 def aws_client(
-    service: str, seconds: float = 60, attempts: int = 3, region: str | None = None
+    service: str,
+    seconds: float = 60,
+    attempts: int = 3,
+    region: str | None = None,
+    checks: bool = True,
 ) -> Any:
-    """`seconds` is the wait for a connection, and for each read."""
+    """`seconds` is the wait for a connection, and for each read. `checks` are of parameters."""
     config = Config(
         connect_timeout=seconds,
         read_timeout=seconds,
+        parameter_validation=checks,
         max_pool_connections=64,
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
@@ -49,6 +54,8 @@ def aws_client(
 
 def _begin(params: dict[str, Any], model: Any, context: dict[str, Any], **_: object) -> None:
     resource = {name: params[key] for key, name in _RESOURCES.items() if key in params}
+    if tables := params.get("RequestItems"):
+        resource["table_name"] = next(iter(tables))
     context["traced"] = str(model.service_model.service_id), model.name, resource, time.time()
 
 
@@ -56,6 +63,10 @@ def _end(context: dict[str, Any], http_response: Any = None, **_: object) -> Non
     service, operation, resource, start = context["traced"]
     status = http_response.status_code if http_response else 0
     note_call(AwsCall(service, operation, resource, start, time.time(), status))
+
+
+def aws_credentials() -> Any:
+    return _session().get_credentials()
 
 
 def forget_settings() -> None:

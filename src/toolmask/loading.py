@@ -18,7 +18,10 @@ _S3_SECONDS = 10
 
 
 def load_selector(
-    settings: Settings, other_artifact: str | None = None, cache: SharedCache | None = None
+    settings: Settings,
+    other_artifact: str | None = None,
+    cache: SharedCache | None = None,
+    tool_cache: SharedCache | None = None,
 ) -> Selector:
     def load(folder: Path | None) -> Selector:
         return Selector(
@@ -27,6 +30,7 @@ def load_selector(
             artifact=read_artifact(folder) if folder else None,
             recommender=load_recommender(settings),
             cache=cache,
+            tool_cache=tool_cache,
         )
 
     artifact = other_artifact or settings.artifact

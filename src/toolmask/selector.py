@@ -1,7 +1,6 @@
 """The library's front door: the caller's own formats in, the caller's own definitions out."""
 
 import logging
-import math
 import os
 import threading
 import time
@@ -24,57 +23,19 @@ from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.counts import Counts, Sighting
-from toolmask.selection.encoder import Encoder, Floats
+from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
 from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
+from toolmask.selection.preparation import Prepared
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
 _COUNTED_STEPS = 50_000
 
 StrPath = str | os.PathLike[str]
-
-
-class _Prepared:
-    """What is worked out once for a set of tools."""
-
-    def __init__(self, tools: ToolSet) -> None:
-        self._tools = list(tools.by_name.values())
-        self.names = np.array(tools.names, object)
-        self.positions = np.array([tool.position for tool in self._tools], int)
-        self.tokens = np.array([tool.tokens for tool in self._tools], int)
-        self._catalog: Catalog | None = None
-        self._vectors: dict[str, Floats] = {}
-        self._lock = threading.Lock()
-
-    def catalog(self, encoder: Encoder, seconds: float | None) -> Catalog:
-        """Raises _OutOfTime if embedding takes longer; the next call goes on from there."""
-        deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-
-        def embed(text: str) -> Floats:
-            if text not in self._vectors:
-                self._vectors[text] = encoder.embed(text)
-                if time.monotonic() > deadline:
-                    raise _OutOfTime
-            return self._vectors[text]
-
-        if self._catalog is None:
-            if not self._lock.acquire(timeout=-1 if seconds is None else seconds):
-                raise _OutOfTime
-            try:
-                self._catalog = self._catalog or Catalog(self._tools, encoder, embed)
-                self._vectors.clear()
-            finally:
-                self._lock.release()
-        return self._catalog
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 class Selector:
@@ -88,6 +49,7 @@ class Selector:
         artifact: Artifact | None = None,
         recommender: TextModel | None = None,
         cache: SharedCache | None = None,
+        tool_cache: SharedCache | None = None,
         counts: Counts | None = None,
     ) -> None:
         """Untrained, unless given an artifact; see `load`.
@@ -103,9 +65,10 @@ class Selector:
             folder = self.artifact.encoder_dir or encoder_dir
             folder = folder or os.environ.get("TOOLMASK_ENCODER_DIR")
             files = locate_encoder(self.artifact.encoder, Path(folder) if folder else None)
-            encoder = Encoder(files, self.artifact.known_vectors, cache)
+            encoder = Encoder(files, self.artifact.known_vectors, cache, tool_cache)
         self._encoder = encoder
         self._method = load_method(self.artifact, encoder, recommender)
+        self._untrained = Artifact.untrained(self.artifact.encoder).untrained_method
         self.version = self.artifact.version
         self.note = (
             _NO_RECOMMENDER if self.artifact.method == "less-is-more" and not recommender else None
@@ -114,7 +77,7 @@ class Selector:
         self._counted = LRUCache[int, bool](_COUNTED_STEPS)
         self._counting = threading.Lock()
         self._tool_sets = ToolSets()
-        self._prepared: WeakKeyDictionary[ToolSet, _Prepared] = WeakKeyDictionary()
+        self._prepared: WeakKeyDictionary[ToolSet, Prepared] = WeakKeyDictionary()
 
     @classmethod
     def load(
@@ -162,7 +125,7 @@ class Selector:
         )
         if not ranking:
             return {}
-        catalog = self._prepared[offered].catalog(self._encoder, None)
+        catalog = self._prepared[offered].catalog()
         return contributions(self.artifact, conversation, catalog, ranking)
 
     def learn(self, messages: Any, tools: Any) -> None:
@@ -183,6 +146,11 @@ class Selector:
                     self.counts.add(Sighting.of(earlier, calls, time.time()))
                 earlier.append(calls)
 
+    def expect(self, text: str, tools: ToolSet) -> None:
+        """Reads a message now that a later step is sure to hold."""
+        if (seen := self._prepared.get(tools)) and seen.whole:
+            seen.whole.match(text.strip())
+
     def select_from(
         self,
         conversation: Conversation,
@@ -196,15 +164,18 @@ class Selector:
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
         usual = counts.front if counts else ()
-        seen = self._prepared.get(tools) or self._prepared.setdefault(tools, _Prepared(tools))
+        seen = self._prepared.get(tools) or self._prepared.setdefault(
+            tools, Prepared(tools, self._encoder)
+        )
         try:
-            catalog = seen.catalog(self._encoder, embedding_seconds)
-            ranking = self._method.rank(conversation, catalog)
+            if (catalog := seen.catalog(embedding_seconds)).by_words:
+                words = self._untrained.rank(conversation, catalog)
+                ranking = replace(words, shown=np.ones_like(words.shown), reason=Reason.NEW_CATALOG)
+            else:
+                ranking = self._method.rank(conversation, catalog)
             learned_from = counts.conversations if counts and ranking.trust_in_counts else 0
             if counts and learned_from:
                 ranking = corrected(ranking, conversation.calls, counts, catalog)
-        except _OutOfTime:
-            return replace(Selection.unranked(definitions, tools, Reason.NEW_CATALOG), usual=usual)
         except Exception as error:
             # Not the error's text, which may quote the prompt.
             cause = f"{type(error).__name__} {getattr(error, 'status', '')}".strip()

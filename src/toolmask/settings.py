@@ -228,8 +228,8 @@ class Settings:
     select_seconds: float | None = _setting(
         None,
         "SECONDS",
-        "How long a request may spend on a new catalog. Without it: 2, or 10 with a Recommender, "
-        "or 120 with --edge.",
+        "How long a request waits for a new catalog's vectors. Without it: 0.02, or 10 with a "
+        "Recommender, or 120 with --edge.",
         _number(float, 1e-9, 600),
     )
 

@@ -38,7 +38,9 @@ class Storage(Construct):
     def connect(self, gateway: Workload) -> None:
         """Tells the gateway where each thing is, and lets it do just what it does."""
         gateway.variables |= variables(table=self.sessions.table_name)
-        actions = ["dynamodb:PutItem", "dynamodb:Query", "dynamodb:UpdateItem"]
+        actions = [
+            f"dynamodb:{name}" for name in ("BatchWriteItem", "PutItem", "Query", "UpdateItem")
+        ]
         gateway.allow(actions, self.sessions.table_arn)
         gateway.variables |= variables(releases=self.releases_url)
         _allow_in_folder(gateway, "s3:GetObject", self.artifacts, _RELEASES)

@@ -5,6 +5,8 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False)
+
 
 def summed(earlier: Any, later: Any) -> Any:
     """Field by field, so that counts we do not know are added too."""
@@ -24,4 +26,4 @@ def filled(**fields: Any) -> Json:
 
 def compact_json(value: object) -> str:
     """ASCII only, so that a lone surrogate in a caller's text can be sent on."""
-    return json.dumps(value, separators=(",", ":"), default=str)
+    return _ENCODER.encode(value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from toolmask.core.json_data import Json
+from toolmask.core.memo import per_catalog
 from toolmask.core.model import Usage
 
 Origin = Literal["claude", "chat", "responses"]
@@ -123,7 +124,12 @@ class Request:
 
     @property
     def definitions(self) -> list[Definition]:
-        return [tool for tool in self.tools if isinstance(tool, Definition)]
+        return definitions(self.tools)
+
+
+@per_catalog
+def definitions(tools: tuple[Definition | CachePoint, ...]) -> list[Definition]:
+    return [tool for tool in tools if isinstance(tool, Definition)]
 
 
 @dataclass(frozen=True, slots=True)

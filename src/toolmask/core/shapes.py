@@ -10,10 +10,13 @@ from toolmask.core.json_data import Json
 T = TypeVar("T")
 
 MAX_DEPTH = 100
+_NESTING = (dict, list)
 _KINDS: dict[type, str] = {dict: "an object", list: "an array", str: "a string"}
 
 
-def parse_json(data: str | bytes, source: str) -> Any:
+def parse_json(data: str | bytes, source: str, depth: int = 0) -> Any:
+    """`depth` is how deep it lies in its source."""
+
     def refuse_constant(name: str) -> NoReturn:
         raise ValueError(f"{name} is not a JSON value")
 
@@ -23,19 +26,22 @@ def parse_json(data: str | bytes, source: str) -> Any:
         raise _too_deep(source) from None
     except ValueError as error:
         raise InputError(f"{source} is not valid JSON: {error}") from None
-    check_depth(value, source)
+    # Counting is far quicker than walking.
+    opening: Any = ("[", "{") if isinstance(data, str) else (b"[", b"{")
+    if depth + sum(map(data.count, opening)) > MAX_DEPTH:
+        check_depth(value, source, depth)
     return value
 
 
-def check_depth(value: object, source: str) -> None:
+def check_depth(value: object, source: str, depth: int = 0) -> None:
     """Past this check, code may walk the value by recursion."""
     level: list[Any] = [[value]]
-    for _ in range(MAX_DEPTH + 1):
+    for _ in range(MAX_DEPTH + 1 - depth):
         level = [
             child
             for node in level
             for child in (node.values() if isinstance(node, dict) else node)
-            if isinstance(child, dict | list)
+            if isinstance(child, _NESTING)
         ]
         if not level:
             return

@@ -1,5 +1,6 @@
 """What the gateway remembers. Never any readable text of a caller's."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -56,5 +57,8 @@ class Journal(Protocol):
 
 
 class Store(SessionStore, Journal, Protocol):
+    def together(self) -> AbstractContextManager[object]:
+        """This thread's writes within it may wait for its end, and go as one."""
+
     def count(self, key: str, amount: int, seconds: int) -> int:
         """Adds to a number that starts at 0, and gives the sum. No other's addition is lost."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
@@ -14,6 +14,9 @@ class Threads:
 
     def __init__(self, count: int, name: str) -> None:
         self._pool = ThreadPoolExecutor(count, f"toolmask-{name}")
+
+    def start(self, work: Callable[[], T]) -> Future[T]:
+        return self._pool.submit(work)
 
     async def run(self, work: Callable[[], T], seconds: float) -> T:
         """Raises TimeoutError. Work that has begun by then goes on."""

@@ -33,12 +33,14 @@ class ToolSet:
         self.by_name = {tool.name: tool for tool in tools}
         self.names: Names = tuple(self.by_name)
         self.tokens = sum(tool.tokens for tool in self.by_name.values())
+        self.smallest = min((tool.tokens for tool in self.by_name.values()), default=0)
         self.digest = digest
+        self._places = {name: place for place, name in enumerate(self.names)}
 
     def in_order(self, *groups: Iterable[str]) -> Names:
         """The offered tools among these, in the caller's order."""
-        wanted = {name for group in groups for name in group}
-        return tuple(name for name in self.names if name in wanted)
+        wanted = {name for group in groups for name in group if name in self.by_name}
+        return tuple(sorted(wanted, key=self._places.__getitem__))
 
     def known(self, names: Iterable[str]) -> Names:
         """A name that is no tool's could be any text, and text is never stored or logged."""

@@ -12,7 +12,7 @@ class Waits:
     store_pause: float = 10.0
     """How long a store that keeps timing out is left alone."""
     capture: float = 1.0
-    ranking: float = 1.0
+    ranking: float = 3.0
     """Past the time for embedding a new catalog."""
     first_release: float = 5.0
     release: float = 1.0

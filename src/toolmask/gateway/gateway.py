@@ -1,6 +1,7 @@
 """The way of a request: read, plan, call until an answer stands, record, answer."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -49,6 +50,8 @@ class Gateway:
         if request.tools.names:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
+        if outcome.calls:
+            planner.selector(live).expect(delivery.text, request.tools)
 
     async def _remember(
         self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
@@ -56,11 +59,12 @@ class Gateway:
         keys, step, layout = step_of(plan, outcome, delivery, record)
         sessions, lists = self.planner.sessions, (plan.state.mask, outcome.stand.state.mask)
         why = partial(explanation, plan.state.situation, *lists, step, record)
-        writes = [sessions.remember(keys, step, layout, record), sessions.explain(why, record)]
         request, learning = plan.request, self.planner.learning
+        others: list[Callable[[], None]] = [partial(sessions.explain, record.request_id, why)]
         if learning and not plan.state.situation.duplicate:  # A retry counts once.
             earlier = request.conversation.answers
-            writes.append(learning.note(request.agent, request.tools, earlier, step.calls, record))
+            others.append(learning.counting(request.agent, request.tools, earlier, step.calls))
+        writes = [sessions.remember(keys, step, layout, others, record)]
         if self.capture and plan.live.release.captures is not False:
             writes.append(
                 self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)

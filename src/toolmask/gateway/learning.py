@@ -46,28 +46,26 @@ class Learning:
                 held.counts, held.is_busy = read
         return held.counts
 
-    async def note(
-        self, agent: str, tools: ToolSet, earlier: Sequence[Names], calls: Names, record: Record
-    ) -> None:
-        """`calls` are those of the answer that follows the `earlier` ones."""
-        if not calls or not (owner := self._owners.get((agent, tools.digest))):
-            return
-        held, now = self._held.setdefault(owner.name, _Held()), self._clock()
-        if held.is_busy and random.random() > _BUSY_SHARE:
-            return
-        known = held.registered
-        is_known = known and known[0] == owner and now - known[1] < _REGISTER_SECONDS
+    def counting(
+        self, agent: str, tools: ToolSet, earlier: Sequence[Names], calls: Names
+    ) -> Callable[[], None]:
+        """The write that counts the `calls` of the answer after the `earlier` ones."""
+        owner, now = self._owners.get((agent, tools.digest)), self._clock()
+        held = self._held.get(owner.name) if owner else None
 
         def write() -> None:
+            if not (owner and held and calls) or (held.is_busy and random.random() > _BUSY_SHARE):
+                return
             seen = Sighting.of([tools.known(each) for each in earlier], calls, now)
             if seen.facts:
                 held.counts.add(seen)
                 self._stored.add(owner.name, seen)
-            if not is_known:
+            known = held.registered
+            if not (known and known[0] == owner and now - known[1] < _REGISTER_SECONDS):
                 self._stored.register(owner)
                 held.registered = owner, now
 
-        await self._guarded(write, record)
+        return write
 
     async def _owner(self, agent: str, tools: ToolSet, record: Record) -> Owner | None:
         def find() -> Owner:

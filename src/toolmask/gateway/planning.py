@@ -149,7 +149,7 @@ class Planner:
     async def ranked(
         self,
         agent: str,
-        live: LiveRelease,
+        selector: TimedSelector,
         conversation: Conversation,
         definitions: list[Any],
         tools: ToolSet,
@@ -157,9 +157,7 @@ class Planner:
         record: Record,
     ) -> Selection:
         counts = await self.learning.counts(agent, tools, record) if self.learning else None
-        return await self.selector(live).recorded(
-            conversation, definitions, tools, always, counts, record
-        )
+        return await selector.recorded(conversation, definitions, tools, always, counts, record)
 
     async def _situation(
         self, request: Request, live: LiveRelease, record: Record
@@ -168,7 +166,13 @@ class Planner:
         # A caller's own find_tools is how its model reaches for more, so it is never hidden.
         required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
         selected = self.ranked(
-            request.agent, live, conversation, request.definitions, tools, required, record
+            request.agent,
+            self.selector(live),
+            conversation,
+            request.definitions,
+            tools,
+            required,
+            record,
         )
         if tools.names or request.continues:
             remembered = self.sessions.recall(request, record)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from toolmask.core.errors import Fault, InputError
 from toolmask.core.json_data import Json
@@ -63,11 +64,7 @@ def _appended(
     assert route is not None
     is_translated = route.protocol.family != protocol.family
     sent_name = alias if is_translated else str
-    index = (
-        ", ".join(name if "*" in name else sent_name(name) for name in layout.index.split(", "))
-        if is_translated
-        else layout.index
-    )
+    index = _aliased(layout.index) if is_translated else layout.index
     added = Appending(layout, loader(replace(layout, index=index)), held, sent_name)
     body = (
         protocol.unrestricted(call.body) if is_translated and plan.request.is_restricted else None
@@ -79,6 +76,11 @@ def _appended(
     ):
         raise InputError("the request cannot be translated whole")
     return route, bridge
+
+
+@lru_cache(maxsize=32)
+def _aliased(index: str) -> str:
+    return ", ".join(name if "*" in name else alias(name) for name in index.split(", "))
 
 
 def _voids_thinking(state: State, call: ModelCall) -> bool:

@@ -3,6 +3,7 @@
 import json
 import os
 import zlib
+from functools import lru_cache
 from typing import Any
 
 from toolmask.core.json_data import compact_json
@@ -25,9 +26,22 @@ def packed(layout: Layout) -> bytes:
         ]
         for i in layout.past
     ]
-    return zlib.compress(
-        compact_json([layout.carrier, layout.finder, layout.index, layout.front, past]).encode(), 1
+    index = _packed_index(layout.index)
+    rest = zlib.compress(
+        compact_json([layout.carrier, layout.finder, layout.front, past]).encode(), 1
     )
+    return len(index).to_bytes(4) + index + rest
+
+
+# The index is most of a layout, and the same in all conversations.
+@lru_cache(maxsize=32)
+def _packed_index(index: str) -> bytes:
+    return zlib.compress(compact_json(index).encode())
+
+
+@lru_cache(maxsize=32)
+def _index(packed: bytes) -> str:
+    return str(json.loads(zlib.decompress(packed)))
 
 
 def sealed(content: bytes, secret: bytes) -> bytes:
@@ -37,8 +51,12 @@ def sealed(content: bytes, secret: bytes) -> bytes:
 
 def opened(stored: bytes, secret: bytes) -> Layout:
     nonce, content = stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :]
-    text = zlib.decompress(_cipher(secret).decrypt(nonce, content, _FORMAT))
-    carrier, finder, index, front, past = json.loads(text)
+    plain = _cipher(secret).decrypt(nonce, content, _FORMAT)
+    end = 4 + int.from_bytes(plain[:4])
+    index, (carrier, finder, front, past) = (
+        _index(plain[4:end]),
+        json.loads(zlib.decompress(plain[end:])),
+    )
     insertions = (Insertion(tuple(map(_round, rounds)), *rest) for rounds, *rest in past)
     return Layout(Carrier(carrier), finder, index, tuple(front), tuple(insertions))
 

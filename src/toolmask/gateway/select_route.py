@@ -15,11 +15,12 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.lineage import digest
+from toolmask.gateway.lineage import Key, digest
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list
 
 _MOST_NEW_CALLS = 8
+_NEW_CATALOG_SECONDS = 2  # All tools would be no answer here.
 
 
 async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) -> Json:
@@ -41,7 +42,15 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
 
     live = await planner.releases.of(agent := key_name(caller_key))
     pinned = planner.rules.pinned(tools)
-    selection = await planner.ranked(agent, live, whole, definitions, tools, pinned, record)
+    selection = await planner.ranked(
+        agent,
+        planner.selector(live).waiting(_NEW_CATALOG_SECONDS),
+        whole,
+        definitions,
+        tools,
+        pinned,
+        record,
+    )
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)
@@ -51,13 +60,15 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
         # By the clock, so that two requests at once both keep their calls.
         position, version = time.time_ns() // 1000, selector.version if selector else ""
         step = Step(position, turn, tools.known(sent.calls), tuple(selection.names), version)
-        await planner.sessions.add(key, step, record)
+        earlier, writes = [each.calls for each in history or []], []
         # Only a session tells which calls are new, and so can be counted once.
-        if planner.learning and history is not None:
-            earlier = [each.calls for each in history]
-            for name in step.calls[-_MOST_NEW_CALLS:]:
-                await planner.learning.note(agent, tools, earlier, (name,), record)
-                earlier.append((name,))
+        for name in (
+            step.calls[-_MOST_NEW_CALLS:] if planner.learning and history is not None else ()
+        ):
+            assert planner.learning
+            writes.append(planner.learning.counting(agent, tools, [*earlier], (name,)))
+            earlier.append((name,))
+        await planner.sessions.remember([Key(key)], step, None, writes, record)
     answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
     return answer | {"note": selector.note} if selector and selector.note else answer
 

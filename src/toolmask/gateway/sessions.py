@@ -1,9 +1,9 @@
 """The session store, as requests use it."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Layout
@@ -96,29 +96,40 @@ class Sessions:
         return Recalled(step, _realigned(layout, request.lineage.answers) if is_edited else layout)
 
     async def remember(
-        self, keys: list[Key], step: Step, layout: Layout | None, record: Record
+        self,
+        keys: list[Key],
+        step: Step,
+        layout: Layout | None,
+        others: Iterable[Callable[[], None]],
+        record: Record,
     ) -> None:
-        steps = {key.id: step for key in keys}
-        if layout:
-            steps = await in_thread(lambda: _with_layout(keys, step, layout))
-        if layout and self._spare:
-            for key, sealed in steps.items():
-                self._spare.add(key, sealed)
-        await asyncio.gather(*(self.add(key, each, record) for key, each in steps.items()))
+        """`others` write to the store too, and all goes in one call."""
 
-    async def add(self, key: str, step: Step, record: Record) -> None:
+        @cache
+        def kept() -> dict[str, Step]:
+            steps = _with_layout(keys, step, layout) if layout else {key.id: step for key in keys}
+            for key, sealed in steps.items():
+                if layout and self._spare:
+                    self._spare.add(key, sealed)
+            return steps
+
         def write() -> bool:
             try:
-                self._store.add(key, step)
+                with self._store.together():
+                    for key, each in kept().items():
+                        self._store.add(key, each)
+                    for other in others:
+                        other()
             except LimitError:  # One caller's step is too large, which says nothing of the store.
                 record.store_error = "TooLarge"
             return True
 
         self._writes_fail = not await self._guarded(write, record)
+        if self._writes_fail:
+            await in_thread(kept)
 
-    async def explain(self, content: Callable[[], bytes], record: Record) -> None:
-        key = key_of(record.request_id)
-        await self._guarded(lambda: self._store.put(key, 1, content(), self._seconds), record)
+    def explain(self, request_id: str, content: Callable[[], bytes]) -> None:
+        self._store.put(key_of(request_id), 1, content(), self._seconds)
 
     async def steps(self, key: str, record: Record) -> list[Step] | None:
         """None if the store cannot say."""

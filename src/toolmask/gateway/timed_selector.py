@@ -1,6 +1,7 @@
 """Selection as a request needs it: in time, and with every tool if anything goes wrong."""
 
 import logging
+import threading
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from toolmask.gateway.live import LiveRelease
 from toolmask.selection.counts import Counts
 
 _log = logging.getLogger("toolmask")
-_THREADS = Threads(32, "select")
+_THREADS, _AHEAD = Threads(32, "select"), threading.Semaphore(2)
 
 
 class TimedSelector:
@@ -23,6 +24,17 @@ class TimedSelector:
 
     def __init__(self, live: LiveRelease, seconds: float, waits: Waits) -> None:
         self._live, self._seconds, self._waits = live, seconds, waits
+
+    def waiting(self, seconds: float) -> "TimedSelector":
+        """One that waits at least so long for a new catalog."""
+        return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
+
+    def expect(self, text: str, tools: ToolSet) -> None:
+        """While the client runs a tool, the words that came with the call are embedded."""
+        if text and (selector := self._live.selector) and _AHEAD.acquire(blocking=False):
+            _THREADS.start(partial(selector.expect, text, tools)).add_done_callback(
+                lambda _: _AHEAD.release()
+            )
 
     async def select(
         self,

@@ -156,10 +156,16 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
         * share
         * (account.spent <= account.baseline_spent)
     )
+    worth, least_price = (
+        _CHANCES_AHEAD * (miss + rules.wait_tokens),
+        carrying * situation.tools.smallest,
+    )
     likely = []
     for name, chance in selection.ranking:
+        if chance * worth <= least_price:
+            break
         price = carrying * tools[name].tokens
-        if name in shown or _CHANCES_AHEAD * chance * (miss + rules.wait_tokens) <= price:
+        if name in shown or chance * worth <= price:
             continue
         spare -= max(price - chance * miss, 0)
         likely += [name] if spare >= 0 or chance * miss > price else []

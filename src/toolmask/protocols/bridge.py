@@ -4,16 +4,28 @@ The same protocol on both sides: patch and forward. Otherwise: decode, then enco
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolmask.core.errors import Fault
-from toolmask.core.json_data import Json, compact_json
-from toolmask.core.messages import Call, End, Event, Frame, PartEnd, PartStart, as_events, assembled
+from toolmask.core.json_data import Json
+from toolmask.core.memo import per_catalog
+from toolmask.core.messages import (
+    Call,
+    Definition,
+    End,
+    Event,
+    Frame,
+    PartEnd,
+    PartStart,
+    as_events,
+    assembled,
+)
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.protocols.appending import Appending
 from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.bodies import written
 from toolmask.protocols.fitting import fitted
 from toolmask.protocols.renaming import Renaming, qualified
 from toolmask.protocols.turns import paired
@@ -49,6 +61,11 @@ class ModelCall:
             for name, text in self.headers.items()
             if name.startswith(prefixes) and text.isascii()
         }
+
+
+@per_catalog
+def _strict(tools: Sequence[object]) -> list[str]:
+    return [qualified(t.namespace, t.name) for t in tools if isinstance(t, Definition) and t.strict]
 
 
 class Bridge:
@@ -111,9 +128,7 @@ class Bridge:
             body, {} if self.is_translated else call.own_headers, to
         )
         self.dropped += ("anthropic-beta",) * (Fault.BETAS in self.curable & call.avoided)
-        self.content = (
-            call.content if call.content and body is call.body else compact_json(body).encode()
-        )
+        self.content = call.content if call.content and body is call.body else written(body)
         self._reader, self._writer = target.reader(), call.protocol.writer(call.model, call.body)
         is_asked = call.protocol.asking_for_usage(call.body) is call.body
         self.hides_usage = not is_asked and (
@@ -127,8 +142,7 @@ class Bridge:
         if call.alias and target.origin != "claude":  # They were meant for the model that it names.
             request = replace(request, claude_fields={}, top_k=None)
         if target.origin == "claude" and not call.profile.strict_tools:
-            strict = (tool for tool in request.definitions if tool.strict)
-            self.unenforced = {qualified(tool.namespace, tool.name) for tool in strict}
+            self.unenforced = set(_strict(request.tools))
         request = replace(request, turns=tuple(paired(request.turns)))
         self._renaming = Renaming(request, for_claude=target.origin == "claude")
         request = fitted(self._renaming.request, call.protocol, target, call.model, call.profile)

@@ -1,10 +1,11 @@
 """Cache points, as Converse has them between blocks and Messages has them on blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from toolmask.core.json_data import Json
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import CachePoint
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
@@ -21,17 +22,22 @@ class Sections:
     messages: list[Json]
 
 
-def points(value: object) -> Iterator[CachePoint]:
+def points(value: object) -> list[CachePoint]:
     """All those in a request of any protocol, or in a part of one."""
     if isinstance(value, list):
-        for entry in value:
-            if isinstance(entry, dict) and not _LEADS.isdisjoint(entry):
-                yield from points(entry)
-    elif isinstance(value, dict):
-        yield from point_on(value)
-        for key in _NESTED:
-            if isinstance(inner := value.get(key), dict | list):
-                yield from points(inner)
+        return _points_in(value)
+    if not isinstance(value, dict) or _LEADS.isdisjoint(value):
+        return []
+    found = point_on(value)
+    for key in _NESTED:
+        if key in value and not isinstance(inner := value[key], str):
+            found += points(inner)
+    return found
+
+
+@per_catalog
+def _points_in(entries: list[Any]) -> list[CachePoint]:
+    return [point for entry in entries if isinstance(entry, dict) for point in points(entry)]
 
 
 def point_on(fields: Json) -> list[CachePoint]:
@@ -88,7 +94,7 @@ def placed(
         if wants_system and room > 0 and (instructions := marked(system, anywhere)):
             system, room = instructions, room - 1
         if depth >= CacheDepth.TOOLS and not in_tools and room > 0 and anywhere:
-            tools = marked(tools, anywhere) or tools
+            tools = per_catalog(marked)(tools, anywhere) or tools
     return Sections(tools, system, messages)
 
 

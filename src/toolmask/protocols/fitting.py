@@ -1,10 +1,10 @@
 """Fits a neutral request to the protocol and the model that it goes to."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import InputError
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -54,7 +54,7 @@ def fitted(
         request,
         system=tuple(system),
         turns=tuple(turns.alternating(spoken, source.origin == "claude", profile.results_alone)),
-        tools=tuple(_tools(request, profile)),
+        tools=_tools(request.tools, profile),
         max_tokens=request.max_tokens or profile.max_tokens,
     )
 
@@ -63,14 +63,17 @@ def _is_point(part: object) -> bool:
     return isinstance(part, CachePoint)
 
 
-def _tools(request: Request, profile: ModelProfile) -> Iterator[Definition | CachePoint]:
-    for tool in request.tools:
-        if isinstance(tool, Definition):
-            is_whole = not profile.plain_schemas
-            schema = {k: v for k, v in tool.schema.items() if is_whole or k in _PLAIN_SCHEMA}
-            yield replace(tool, schema=schema, strict=tool.strict and profile.strict_tools)
-        elif profile.cache_points == "anywhere":
-            yield tool
+@per_catalog
+def _tools(
+    tools: tuple[Definition | CachePoint, ...], profile: ModelProfile
+) -> tuple[Definition | CachePoint, ...]:
+    def fit(tool: Definition) -> Definition:
+        is_whole = not profile.plain_schemas
+        schema = {k: v for k, v in tool.schema.items() if is_whole or k in _PLAIN_SCHEMA}
+        return replace(tool, schema=schema, strict=tool.strict and profile.strict_tools)
+
+    kept = (t for t in tools if isinstance(t, Definition) or profile.cache_points == "anywhere")
+    return tuple(fit(tool) if isinstance(tool, Definition) else tool for tool in kept)
 
 
 def _turn(turn: Turn, request: Request, target: Protocol, profile: ModelProfile) -> Turn:

@@ -9,7 +9,9 @@ from typing import Any
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
+    CachePoint,
     Call,
     Definition,
     Delta,
@@ -51,17 +53,52 @@ def _key_alias(key: str) -> str:
     return key if _VALID_KEY.fullmatch(key) else alias(key)
 
 
+class _RenamedTools:
+    def __init__(self, tools: tuple[Definition | CachePoint, ...], for_claude: bool) -> None:
+        self._for_claude = for_claude
+        self.originals: dict[str, Definition] = {}
+        self.keys: dict[str, dict[str, str]] = {}
+        self.tools = tuple(self._tool(t) if isinstance(t, Definition) else t for t in tools)
+
+    def _tool(self, tool: Definition) -> Definition:
+        name = alias(qualified(tool.namespace, tool.name))
+        if name in self.originals:
+            raise InputError(f"duplicate tool name {quoted(tool.name)}")
+        self.originals[name] = tool
+        schema: Json = _TEXT_SCHEMA if tool.takes_text else tool.schema
+        if self._for_claude:
+            where = f"the schema of {quoted(tool.name)}"
+            schema = object_schema(schema, where)
+            properties = schema["properties"] = given(schema, "properties", dict, where)
+            if keys := {_key_alias(k): k for k in properties if not _VALID_KEY.fullmatch(k)}:
+                self.keys[name] = keys
+                schema["properties"] = {_key_alias(k): v for k, v in properties.items()}
+                required = strings(schema.get("required"), f"{where}.required")
+                schema |= {"required": [*map(_key_alias, required)]} if required else {}
+        return Definition(name, tool.description, schema, tool.strict)
+
+
+_renamed = per_catalog(_RenamedTools)
+
+
+@per_catalog
+def _renamed_tools(
+    tools: tuple[Definition | CachePoint, ...], for_claude: bool
+) -> tuple[Definition | CachePoint, ...]:
+    return _renamed(tools, for_claude).tools
+
+
 class Renaming:
     """For one request. `for_claude` also covers parameter names, schemas and ids."""
 
     def __init__(self, request: Request, for_claude: bool) -> None:
         self._for_claude = for_claude
-        self._originals: dict[str, Definition] = {}
-        self._keys: dict[str, dict[str, str]] = {}
+        renamed = _renamed(request.tools, for_claude)
+        self._originals, self._keys = renamed.originals, renamed.keys
         self._is_held = False
         self.request = replace(
             request,
-            tools=tuple(self._tool(t) if isinstance(t, Definition) else t for t in request.tools),
+            tools=_renamed_tools(request.tools, for_claude),
             turns=tuple(Turn(t.role, tuple(map(self._part, t.parts))) for t in request.turns),
             chosen=request.chosen and alias(request.chosen),
         )
@@ -93,23 +130,6 @@ class Renaming:
                 self._is_held = False
             case _:
                 yield from [] if self._is_held else [event]
-
-    def _tool(self, tool: Definition) -> Definition:
-        name = alias(qualified(tool.namespace, tool.name))
-        if name in self._originals:
-            raise InputError(f"duplicate tool name {quoted(tool.name)}")
-        self._originals[name] = tool
-        schema: Json = _TEXT_SCHEMA if tool.takes_text else tool.schema
-        if self._for_claude:
-            where = f"the schema of {quoted(tool.name)}"
-            schema = object_schema(schema, where)
-            properties = schema["properties"] = given(schema, "properties", dict, where)
-            if keys := {_key_alias(k): k for k in properties if not _VALID_KEY.fullmatch(k)}:
-                self._keys[name] = keys
-                schema["properties"] = {_key_alias(k): v for k, v in properties.items()}
-                required = strings(schema.get("required"), f"{where}.required")
-                schema |= {"required": [*map(_key_alias, required)]} if required else {}
-        return Definition(name, tool.description, schema, tool.strict)
 
     def _part(self, part: Part) -> Part:
         if isinstance(part, Result) and self._for_claude:

@@ -8,6 +8,7 @@ from typing import Any
 
 from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json, compact_json
+from toolmask.core.memo import per_catalog
 from toolmask.core.shapes import expect, objects, optional, plain, quoted
 from toolmask.core.tokens import tokens
 from toolmask.core.tool import Tool
@@ -21,6 +22,7 @@ Server = tuple[str, list[Any]]
 """A name, and the definitions that go by it."""
 
 
+@per_catalog
 def tool_list(tools: Any) -> list[Any]:
     """The definitions in a list, a `tools/list` response, a request, or a list of servers."""
     return joined(servers(tools, ""))
@@ -43,6 +45,11 @@ def servers(tools: Any, name: str) -> list[Server]:
         named = ((entry, entry.get("server_name") or entry.get("name") or name) for entry in tools)
         return [each for entry, own in named for each in servers(entry["tools"], str(own))]
     return [(name, list(tools))]
+
+
+@per_catalog
+def has_field(tools: object, name: str) -> bool:
+    return any(tool.get(name) for tool, _ in objects(tools, "tools"))
 
 
 def _is_server(entry: object) -> bool:

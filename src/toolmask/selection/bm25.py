@@ -1,7 +1,7 @@
 """BM25 over a catalog."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,16 +18,19 @@ class Bm25:
         self._size = len(documents)
         lengths = np.array([len(words) for words in documents])
         damping = _K1 * (1 - _B + _B * lengths / max(lengths.mean(), 1))
-        occurrences = defaultdict(list)
-        for row, words in enumerate(documents):
-            for word, count in Counter(words).items():
-                occurrences[word].append((row, count))
-        self.postings = {}
-        for word, pairs in occurrences.items():
-            rows, counts = np.array(pairs).T
-            rarity = np.log1p((self._size - len(rows) + 0.5) / (len(rows) + 0.5))
-            scores = rarity * counts * (_K1 + 1) / (counts + damping[rows]) / np.log1p(self._size)
-            self.postings[word] = rows, scores.astype(np.float32)
+        ids: dict[str, int] = {}
+        words = [ids.setdefault(word, len(ids)) for document in documents for word in document]
+        places = np.repeat(np.arange(self._size), lengths)
+        pairs, counts = np.unique(np.array(words, int) * self._size + places, return_counts=True)
+        word_ids, rows = np.divmod(pairs, self._size)
+        spread = np.bincount(word_ids, minlength=len(ids))
+        rarity = np.log1p((self._size - spread + 0.5) / (spread + 0.5))[word_ids]
+        scores = rarity * counts * (_K1 + 1) / (counts + damping[rows]) / np.log1p(self._size)
+        scores, bounds = scores.astype(np.float32), pairwise([0, *spread.cumsum().tolist()])
+        self.postings = {
+            word: (rows[start:end], scores[start:end])
+            for word, (start, end) in zip(ids, bounds, strict=True)
+        }
 
     def scores(self, words: Iterable[str]) -> Floats:
         total = np.zeros(self._size, np.float32)

@@ -20,7 +20,8 @@ T = TypeVar("T")
 _CACHED_MATCH_BYTES, _ENTRY_BYTES = 64 * 2**20, 2500
 # The most that is searched of a message, and indexed of a tool and of a whole catalog.
 _MESSAGE_CHARS, _TOOL_CHARS, _CATALOG_CHARS = 200_000, 50_000, 8_000_000
-_SCHEMA_DEPTH = 8
+_SCHEMA_DEPTH, _QUICK_CHARS = 8, 50_000
+_NO_VECTOR = np.zeros(1, np.float32)
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 _LOOKUP_VERBS = frozenset(
     stems("check describe fetch find get list lookup query read retrieve search show view")
@@ -63,23 +64,35 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
     return value
 
 
+def catalog_texts(tools: Sequence[Tool]) -> list[str]:
+    """Those that a catalog embeds."""
+    return [text for tool in tools for text in (name_text(tool.name), *_described(tool))]
+
+
+def _described(tool: Tool) -> list[str]:
+    name = name_text(tool.name)
+    return [f"{name}: {passage}" for passage in passages(tool.description)]
+
+
 class Catalog:
     def __init__(
-        self, tools: Sequence[Tool], encoder: Encoder, embed: Callable[[str], Floats] | None = None
+        self,
+        tools: Sequence[Tool],
+        encoder: Encoder,
+        embed: Callable[[str], Floats] | None = None,
+        by_words: bool = False,
     ) -> None:
-        """`embed` replaces the encoder's own, for the tools' texts."""
-        self._encoder, embed = encoder, embed or encoder.embed
+        """`embed` replaces the encoder's own. `by_words` is quick to make, and knows no vectors."""
+        self._encoder, self.by_words, embed = encoder, by_words, embed or encoder.embed
         self.size = len(tools)
         self.names = [tool.name for tool in tools]
         self._rows = {tool.name: row for row, tool in enumerate(tools)}
-        names = [name_text(tool.name) for tool in tools]
-        described = [
-            [f"{name}: {passage}" for passage in passages(tool.description)]
-            for name, tool in zip(names, tools, strict=True)
-        ]
+        names, described = [name_text(tool.name) for tool in tools], [*map(_described, tools)]
         self.embedded_texts = [*names, *(text for texts in described for text in texts)]
-        self._name_vectors = np.array([embed(name) for name in names])
-        self._passage_vectors = np.array([embed(t) for texts in described for t in texts])
+        vectors = np.array(
+            [_NO_VECTOR if by_words else embed(text) for text in self.embedded_texts]
+        )
+        self._name_vectors, self._passage_vectors = vectors[: self.size], vectors[self.size :]
         self._first_passages = np.cumsum([0, *map(len, described[:-1])])
         self.vectors: Floats = self._passage_vectors[self._first_passages]
         # Centred, or boilerplate that all descriptions share would make all tools alike.
@@ -87,7 +100,12 @@ class Catalog:
 
         self.name_words = [stems(name) for name in names]
         most = min(_TOOL_CHARS, _CATALOG_CHARS // len(tools))
-        texts = [ends(" ".join([t.description, *_schema_texts(t.schema)]), most) for t in tools]
+        texts = [
+            t.description[: _QUICK_CHARS // len(tools)]
+            if by_words
+            else ends(" ".join([t.description, *_schema_texts(t.schema)]), most)
+            for t in tools
+        ]
         self.words = Bm25([2 * n + stems(t) for n, t in zip(self.name_words, texts, strict=True)])
         required = [ends(" ".join(_strings(tool.schema.get("required"))), most) for tool in tools]
         self._suppliers = _Suppliers(required, self.name_words)
@@ -143,7 +161,7 @@ class Catalog:
 
     def _match_passages(self, texts: tuple[str, ...]) -> Match:
         words = [stems(text) for text in texts]
-        vectors = [self._encoder.embed_message(text) for text in texts]
+        vectors = [_NO_VECTOR if self.by_words else self._encoder.embed_message(t) for t in texts]
         scores = []
         for vector, its_words in zip(vectors, words, strict=True):
             cosines = np.maximum.reduceat(self._passage_vectors @ vector, self._first_passages)

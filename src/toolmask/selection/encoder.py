@@ -1,10 +1,11 @@
 """Sentence embeddings on onnxruntime."""
 
 import hashlib
+import json
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -34,15 +35,32 @@ class Encoder:
         files: EncoderFiles,
         known: Mapping[int, Floats] | None = None,
         cache: SharedCache | None = None,
+        tool_cache: SharedCache | None = None,
     ) -> None:
-        """`known` holds vectors by the `text_id` of their texts, which are then not embedded."""
+        """`known` holds vectors by the `text_id` of their texts, which are then not embedded.
+
+        `tool_cache` keeps the vectors of tools alone, never of a message.
+        """
         self.files = files
-        self._known = known or {}
+        self._known, self._tool_cache = known or {}, tool_cache
         self._session, self._tokenizer = _load_once(files) if files.spec.published else _load(files)
         self._input_names = [node.name for node in self._session.get_inputs()]
         self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._known_or_encoded)
         self.embed_message = lru_cache(maxsize=_CACHED_MESSAGES)(self._encode_message)
         self._shared = SharedVectors(cache, files, len(self.encode(""))) if cache else None
+
+    def knows(self, texts: Iterable[str]) -> bool:
+        return bool(self._known) and all(text_id(text) in self._known for text in texts)
+
+    def embed_tools(self, texts: Sequence[str]) -> Floats:
+        def work_out() -> Floats:
+            return np.array([*map(self.embed, texts)])
+
+        if not self._tool_cache:
+            return work_out()
+        stored = SharedVectors(self._tool_cache, self.files, len(self.embed(texts[0])))
+        rows = stored.rows("tools", json.dumps(texts), work_out)
+        return rows if len(rows) == len(texts) else work_out()
 
     def shared(self, kind: str, text: str, work_out: Callable[[], Floats]) -> Floats:
         """Rows of vectors that follow from `text`, which another replica may have worked out."""

@@ -17,10 +17,10 @@ from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Frame
 from toolmask.core.record import CURRENT, Record
-from toolmask.core.shapes import expect, parse_json
 from toolmask.core.threads import in_thread
 from toolmask.core.waits import Waits
 from toolmask.protocols.base import Protocol
+from toolmask.protocols.bodies import read_body
 from toolmask.server.access import Access, Caller
 from toolmask.transports.framing import SSE, Framing
 
@@ -40,8 +40,7 @@ class Incoming:
         self.is_streaming = False
 
     async def body(self) -> Json:
-        parsed = await in_thread(lambda: parse_json(self.content, "the request body"))
-        return expect(parsed, dict, "the request body")
+        return await in_thread(lambda: read_body(self.content))
 
     async def start(self, status: int, media_type: str) -> None:
         self.is_streaming = True

@@ -1,5 +1,6 @@
 """Runs the app on a socket."""
 
+import gc
 import socket
 import sys
 
@@ -30,4 +31,5 @@ def run(app: Starlette, listener: socket.socket) -> None:
     config = uvicorn.Config(
         app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_SECONDS
     )
+    gc.freeze()  # What start-up made lives on, and would be walked at every collection.
     uvicorn.Server(config).run([listener])

@@ -36,13 +36,14 @@ from toolmask.stores.counts import StoredCounts
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask.stores.vectors import StoredVectors
 from toolmask.telemetry import plain
 from toolmask.upstreams.services import connect
 
 if TYPE_CHECKING:
     from toolmask.stores.valkey import ValkeyCache
 
-_SELECT_SECONDS, _RECOMMENDER_SECONDS = 2.0, 10.0
+_SELECT_SECONDS, _RECOMMENDER_SECONDS = 0.02, 10.0
 _EDGE_SECONDS = 120.0  # Reading all tools would take a small model longer than any selection.
 _S3_SECONDS, _SNS_SECONDS = 5, 2
 
@@ -64,7 +65,16 @@ def build_app(
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
     write = _telemetry(settings)
-    releases = _releases(settings, partial(load_selector, settings, cache=cache), waits)
+    releases = _releases(
+        settings,
+        partial(
+            load_selector,
+            settings,
+            cache=cache,
+            tool_cache=StoredVectors(store) if settings.table else None,
+        ),
+        waits,
+    )
 
     def emit(record: Record) -> None:
         record.cache_error = cache.fault if cache else None

@@ -67,7 +67,12 @@ class StoredCounts:
     def add(self, name: str, seen: Sighting) -> None:
         place = self._position(self._clock()) + random.randrange(10**6)
         self._last = place = max(place, self._last + 1)
-        self._journal.put(f"counts#{name}", place, _entry(asdict(seen)), _SIGHTING_SECONDS)
+        self._journal.put(
+            f"counts#{name}",
+            place,
+            _entry({"at": seen.at, "opens": seen.opens, "facts": seen.facts}),
+            _SIGHTING_SECONDS,
+        )
 
     def read(self, name: str, may_sum: bool = True) -> tuple[Counts, bool]:
         """And whether more had been written than is read, so that these are of a sample."""

@@ -1,11 +1,13 @@
 """Steps and entries in a DynamoDB table. docs/gateway.md gives the item format."""
 
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from botocore.exceptions import ClientError
 
-from toolmask.aws import aws_client, explained
+from toolmask.aws import aws_client, error_code, explained
 from toolmask.core.errors import LimitError
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
@@ -32,10 +34,10 @@ class DynamoDbStore:
     ) -> None:
         self._table = table
         self._ttl_seconds = ttl_seconds
-        self._clock = clock
+        self._clock, self._waiting = clock, threading.local()
         with explained(f"use the DynamoDB table {table}"):
             # The answer waits for the write, so a slow table is given up on.
-            self._client = aws_client("dynamodb", seconds=1, attempts=1)
+            self._client = aws_client("dynamodb", seconds=1, attempts=1, checks=False)
 
     def add(self, key: str, step: Step) -> None:
         now = int(self._clock())
@@ -60,6 +62,30 @@ class DynamoDbStore:
             **({"sealed": {"B": step.sealed}} if step.sealed else {}),
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
+        self._write(item)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        self._waiting.items = items = dict[object, Json]()
+        try:
+            yield
+        finally:
+            del self._waiting.items
+        batch = [{"PutRequest": {"Item": item}} for item in items.values()]
+        try:
+            answer = self._client.batch_write_item(RequestItems={self._table: batch})
+            batch = answer.get("UnprocessedItems", {}).get(self._table, [])
+        except ClientError as error:
+            # One item may be too large, or the role may be older than this code.
+            if error_code(error) not in ("ValidationException", "AccessDeniedException"):
+                raise
+        for each in batch:
+            self._write(each["PutRequest"]["Item"])
+
+    def _write(self, item: Json) -> None:
+        if hasattr(self._waiting, "items"):
+            self._waiting.items[item["id"]["S"], item["step"]["N"]] = item
+            return
         try:
             self._client.put_item(TableName=self._table, Item=item)
         except ClientError as error:
@@ -78,7 +104,7 @@ class DynamoDbStore:
             "content": {"B": content},
             "expires_at": {"N": str(int(self._clock()) + seconds)},
         }
-        self._client.put_item(TableName=self._table, Item=item)
+        self._write(item)
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
         items = self._query(key, limit, (">", after))

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from cachetools import LRUCache
 
@@ -49,6 +50,9 @@ class MemoryStore:
         return [(at, content) for at, (end, content) in entries if at > after and end > now][
             -limit:
         ]
+
+    def together(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def count(self, key: str, amount: int, seconds: int) -> int:
         with self._lock:

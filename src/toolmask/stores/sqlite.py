@@ -4,7 +4,8 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
 
@@ -28,7 +29,7 @@ PRAGMA user_version = {FORMAT_VERSION};
 """
 _PLAIN = [each.name for each in fields(Step) if each.name != "sealed"]
 # Each write clears a few expired rows, so that none waits for a large sweep.
-_SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 8)"
+_SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 16)"
 
 
 class SqliteStore:
@@ -36,6 +37,7 @@ class SqliteStore:
         self, folder: Path, ttl_seconds: int, clock: Callable[[], float] = time.time
     ) -> None:
         self._ttl_seconds, self._clock, self._lock = ttl_seconds, clock, threading.Lock()
+        self._waiting = threading.local()
         path = folder / "sessions.sqlite"
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -55,9 +57,7 @@ class SqliteStore:
     def add(self, key: str, step: Step) -> None:
         now, text = self._clock(), compact_json({name: getattr(step, name) for name in _PLAIN})
         row = key, step.position, now + self._ttl_seconds, text, step.sealed
-        with self._lock, self._database as database:
-            database.execute(_SWEEP.format("steps"), [now])
-            database.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?)", row)
+        self._write("steps", row)
 
     def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
         query = (
@@ -70,10 +70,30 @@ class SqliteStore:
         return [_step(*row) for row in reversed(rows)]
 
     def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
-        row = key, position, (now := self._clock()) + seconds, content
+        self._write("entries", (key, position, self._clock() + seconds, content))
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        self._waiting.rows = rows = list[tuple[str, Sequence[object]]]()
+        try:
+            yield
+        finally:
+            del self._waiting.rows
+        self._insert(rows)
+
+    def _write(self, table: str, row: Sequence[object]) -> None:
+        if hasattr(self._waiting, "rows"):
+            self._waiting.rows.append((table, row))
+        else:
+            self._insert([(table, row)])
+
+    def _insert(self, rows: Sequence[tuple[str, Sequence[object]]]) -> None:
         with self._lock, self._database as database:
-            database.execute(_SWEEP.format("entries"), [now])
-            database.execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
+            for table in {table for table, _ in rows}:
+                database.execute(_SWEEP.format(table), [self._clock()])
+            for table, row in rows:
+                marks = ", ".join("?" * len(row))
+                database.execute(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", row)
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
         query = (

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Protocol
 
 import httpx2
@@ -61,19 +61,7 @@ class EventStream:
                 yield Frame(name, _fields(text), text, is_exception)
 
     def write(self, frame: Frame) -> bytes:
-        kind = "exception" if frame.is_exception else "event"
-        fields = {
-            ":message-type": kind,
-            f":{kind}-type": frame.name,
-            ":content-type": "application/json",
-        }
-        headers = b"".join(
-            bytes([len(key)])
-            + key.encode()
-            + struct.pack(">BH", _STRING_HEADER, len(value.encode()))
-            + value.encode()
-            for key, value in fields.items()
-        )
+        headers = _headers(frame.name, frame.is_exception)
         content = headers + _text(frame).encode()
         return _checked(_checked(struct.pack(">II", len(content) + 16, len(headers))) + content)
 
@@ -116,6 +104,19 @@ async def aws_events(response: httpx2.Response) -> AsyncGenerator[tuple[str, byt
                 yield name, frame.payload or (message if kind != "event" else b""), kind != "event"
         except ParserError as garbled:
             raise RequestError(502, "the model service's stream is garbled") from garbled
+
+
+@lru_cache(maxsize=64)
+def _headers(name: str, is_exception: bool) -> bytes:
+    kind = "exception" if is_exception else "event"
+    fields = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
+    return b"".join(
+        bytes([len(key)])
+        + key.encode()
+        + struct.pack(">BH", _STRING_HEADER, len(value.encode()))
+        + value.encode()
+        for key, value in fields.items()
+    )
 
 
 def _fields(text: str) -> Json:

@@ -4,17 +4,22 @@ boto3 cannot cancel a call in flight. Its model would also refuse fields newer t
 encode images a second time.
 """
 
+import re
 import ssl
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
 
 import httpx2
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
+from cachetools import LRUCache
 
-from toolmask.aws import aws_client, aws_setting, forget_settings
+from toolmask.aws import aws_client, aws_credentials, aws_setting, forget_settings
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json
 from toolmask.core.record import AwsCall, note_call
@@ -22,11 +27,50 @@ from toolmask.core.threads import in_thread
 from toolmask.transports.http import Http, Outgoing
 
 _PASSED_HEADERS = ("accept", "content-type", "x-amzn-bedrock-")
+_OF_ONE_CALL = (
+    *("authorization", "content-length", "x-amz-date", "x-amz-security-token"),
+    *("amz-sdk-invocation-id", "amz-sdk-request", "x-amzn-trace-id"),
+)
+_SCOPE = re.compile(r"/([\w-]+)/([\w-]+)/aws4_request")
+_KNOWN = 256
 
 
 class _Signed(Exception):
     def __init__(self, request: Any) -> None:
         self.request = request
+
+
+@dataclass(frozen=True, slots=True)
+class _Known:
+    """Where boto3 sent a call. The next like it needs only botocore's signer."""
+
+    url: str
+    headers: dict[str, str]
+    region: str
+    service: str
+    credentials: Any
+
+    @classmethod
+    def of(cls, sent: Any) -> "_Known | None":
+        headers = {n: v.decode() if isinstance(v, bytes) else v for n, v in sent.headers.items()}
+        if not (scope := _SCOPE.search(headers.get("Authorization", ""))):  # An API key.
+            return None
+        kept = {name: text for name, text in headers.items() if name.lower() not in _OF_ONE_CALL}
+        return cls(sent.url, kept, scope[1], scope[2], aws_credentials())
+
+    def signed(self, content: bytes | None) -> Any:
+        request = AWSRequest("POST", self.url, self.headers, content)
+        SigV4Auth(self.credentials.get_frozen_credentials(), self.service, self.region).add_auth(
+            request
+        )
+        return _Sent("POST", self.url, dict(request.headers), content)
+
+
+class _Sent(NamedTuple):
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: bytes | None
 
 
 class AwsTransport:
@@ -35,6 +79,7 @@ class AwsTransport:
         self._service, self._title, self._parameters = service, title, parameters
         self._http = Http(title, _certificates())
         self._client: Any = None
+        self._known = LRUCache[object, _Known](_KNOWN)
         self._lock = threading.Lock()
 
     @asynccontextmanager
@@ -52,12 +97,20 @@ class AwsTransport:
 
     def _sign(self, request: Outgoing) -> Any:
         """May block, to renew the credentials."""
+        key = request.operation, request.model, *_passed(request).items()
         try:
+            with self._lock:
+                known = self._known.get(key)
+            if known:
+                return known.signed(request.content)
             getattr(self._connected(), request.operation)(Own=request, **self._parameters(request))
         except _Signed as signed:
+            if known := _Known.of(signed.request):
+                with self._lock:
+                    self._known[key] = known
             return signed.request
         except (BotoCoreError, ClientError) as error:
-            self._client = None
+            self._client, self._known = None, LRUCache(_KNOWN)
             forget_settings()
             # A fault of the set-up is a 4xx, so that clients do not retry.
             message = f"the gateway cannot call {self._title}: {_cause(error)}"
@@ -92,8 +145,11 @@ def _take_own(params: Json, context: Json, **_: object) -> None:
 def _put_own(params: Json, context: Json, **_: object) -> None:
     request: Outgoing = context.pop("own")
     params["body"] = request.content
-    passed = {n.title(): v for n, v in request.headers.items() if n.startswith(_PASSED_HEADERS)}
-    params["headers"] = {"Content-Type": "application/json"} | params["headers"] | passed
+    params["headers"] = {"Content-Type": "application/json"} | params["headers"] | _passed(request)
+
+
+def _passed(request: Outgoing) -> dict[str, str]:
+    return {n.title(): v for n, v in request.headers.items() if n.startswith(_PASSED_HEADERS)}
 
 
 def _hand_over(request: Any, **_: object) -> NoReturn:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -19,6 +20,7 @@ from toolmask.core.messages import (
     Result,
     Text,
     Turn,
+    definitions,
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import expect, given, number, objects, quoted, strings, typed
@@ -63,7 +65,7 @@ def decode(body: Json) -> Request:
     forced = chosen_tools(body) if allowed(body) is None else []
     request = Request(
         turns=(),
-        tools=tuple(p for entry in objects(_callable_tools(body), "tools") for p in _tool(*entry)),
+        tools=_tools(_callable_tools(body)),
         choice=choice(body),
         chosen=forced[0] if forced else "",
         one_call=body.get("parallel_tool_calls") is False,
@@ -94,6 +96,16 @@ def with_effort(request: Request, effort: str) -> Request:
     if effort in ("", "none"):
         return replace(request, thinking="off" if effort else "unasked")
     return replace(request, thinking="on", effort=effort)
+
+
+@per_catalog
+def _tools(listed: list[Any]) -> tuple[Definition | CachePoint, ...]:
+    return tuple(part for entry in objects(listed, "tools") for part in _tool(*entry))
+
+
+@per_catalog
+def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+    return [{"type": "function", "function": encode_definition(t)} for t in definitions(tools)]
 
 
 def _callable_tools(body: Json) -> list[Any]:
@@ -289,7 +301,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
         output = {"type": output.pop("type"), "json_schema": output}
     return filled(
         messages=[message for turn in turns for message in _messages(turn)],
-        tools=[{"type": "function", "function": encode_definition(t)} for t in request.definitions],
+        tools=_encoded_tools(request.tools),
         tool_choice=chosen if request.chosen else encode_choice(request),
         **{limit: request.max_tokens},
         temperature=request.temperature,

@@ -9,13 +9,14 @@ from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame, Reasoning, Reply, Said
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
-from toolmask.core.shapes import given, objects
+from toolmask.core.shapes import given
 from toolmask.protocols.base import Protocol, Thinking
 from toolmask.protocols.caching import with_tool_points
 from toolmask.protocols.chat import replies, requests, stream
 from toolmask.protocols.errors import openai_error
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import ID_MARK
+from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
 
 OPENAI_HEADERS = (
@@ -81,8 +82,7 @@ class Chat(Protocol):
         return body.get("n") not in (None, 1)
 
     def reason_to_leave(self, body: Json) -> Reason | None:
-        tools = (tool for tool, _ in objects(body.get("tools"), "tools"))
-        return Reason.OWN_SEARCH if any(tool.get("defer_loading") for tool in tools) else None
+        return Reason.OWN_SEARCH if has_field(body.get("tools"), "defer_loading") else None
 
     def definition(self, name: str, description: str, schema: Json) -> Json:
         function = {"name": name, "description": description, "parameters": schema}

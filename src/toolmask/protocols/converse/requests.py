@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json, filled
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -74,7 +75,6 @@ def decode(body: Json) -> Request:
     refuse_unknown(inference, _INFERENCE, {}, "inferenceConfig")
     refuse_unknown(config, ("effort", "textFormat"), {}, "outputConfig")
     own, (mode, chosen) = given(body, MODEL_FIELDS, dict), choice(body)
-    tools = objects(given(body, "toolConfig", dict).get("tools"), "toolConfig.tools")
     system = [*parts(body.get("system"), "system")]
     turns = tuple(_turn(*entry) for entry in objects(body.get("messages"), "messages"))
     if not turns:
@@ -82,7 +82,7 @@ def decode(body: Json) -> Request:
     request = Request(
         turns=turns,
         system=tuple(part for part in system if isinstance(part, Text | CachePoint)),
-        tools=tuple(part for entry in tools for part in _tool(*entry)),
+        tools=_tools(given(body, "toolConfig", dict).get("tools")),
         choice=mode,
         chosen=chosen,
         max_tokens=number(inference, "maxTokens"),
@@ -117,6 +117,18 @@ def _output(text_format: object) -> Output | None:
                 schema, given(dict(fields), "name", str), given(dict(fields), "description", str)
             )
     raise unsupported("a textFormat with no jsonSchema")
+
+
+@per_catalog
+def _tools(listed: object) -> tuple[Definition | CachePoint, ...]:
+    return tuple(part for entry in objects(listed, "toolConfig.tools") for part in _tool(*entry))
+
+
+@per_catalog
+def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+    return [
+        _Blocks().point(tool) if isinstance(tool, CachePoint) else _spec(tool) for tool in tools
+    ]
 
 
 def _tool(entry: Json, where: str) -> Sequence[Definition | CachePoint]:
@@ -182,7 +194,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     if request.top_k is not None and not profile.is_claude:
         raise unsupported("'top_k'")  # Each maker has a name of its own for it.
     blocks = _Blocks()
-    tools = [blocks.point(t) if isinstance(t, CachePoint) else _spec(t) for t in request.tools]
+    tools = _encoded_tools(request.tools)
     forced = {"tool": {"name": request.chosen}} if request.chosen else {"any": {}}
     effort = {"reasoning_effort" if profile.thinking == "effort" else "effort": request.effort}
     own = filled(

@@ -1,9 +1,11 @@
 """Loads Claude's deferred tools, with `tool_addition` or with `tool_reference`."""
 
+import json
 from collections.abc import Iterator, Sequence
 
-from toolmask.core.json_data import Json
+from toolmask.core.json_data import Json, compact_json
 from toolmask.core.layout import Carrier
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.shapes import strings
 from toolmask.protocols.appending import Appender, Appending, runs, searches
@@ -24,7 +26,7 @@ class MessagesAppender(Appender):
         self._betas = betas
 
     def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
-        body, offered = with_block_point(body), {tool.get("name") for tool in body["tools"]}
+        body, offered = with_block_point(body), _names(body["tools"])
         messages: list[Json] = []
         unanswered: list[tuple[Json, str]] = []
         turn = 0
@@ -49,7 +51,9 @@ class MessagesAppender(Appender):
             *self._betas,
             *[_ADDITION_BETA] * is_adding,
         )
-        body = body | {"tools": _deferred(body["tools"], added), "messages": messages}
+        front = frozenset(map(added.sent_name, added.layout.front))
+        tools = _deferred(body["tools"], front, compact_json(blocks([added.finder])[0]))
+        body = body | {"tools": tools, "messages": messages}
         body |= {"anthropic_beta": [*dict.fromkeys(betas)]} if betas else {}
         own_point = [*points(asked)][-1:]
         is_extended = own_point and len(messages) > own_end
@@ -78,11 +82,15 @@ def _is_answer(message: Json) -> bool:
     return bool(message["role"] == "assistant")
 
 
-def _deferred(tools: list[Json], added: Appending) -> list[Json]:
+@per_catalog
+def _names(tools: list[Json]) -> frozenset[object]:
+    return frozenset(tool.get("name") for tool in tools)
+
+
+@per_catalog
+def _deferred(tools: list[Json], front: frozenset[str], written_finder: str) -> list[Json]:
     """A deferred tool can have no cache point, so the client's last one goes on the finder."""
-    front = set(map(added.sent_name, added.layout.front))
-    (finder,) = blocks([added.finder])
-    shown, hidden = [], []
+    finder, shown, hidden = json.loads(written_finder), [], []
     for tool in tools:
         if tool.get("cache_control"):
             finder["cache_control"], tool = tool["cache_control"], without(tool, "cache_control")
@@ -149,6 +157,7 @@ def _cached_to_end(body: Json, ttl: str) -> Json:
     return body | {"messages": [*earlier, last | {"content": marked(last["content"], point)}]}
 
 
+@per_catalog
 def _without_first_point(entries: list[Json]) -> list[Json]:
     place = next(i for i, entry in enumerate(entries) if any(points(entry)))
     if (entry := entries[place]).get("cache_control"):

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -28,6 +29,7 @@ from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on
 from toolmask.protocols.signatures import signature_of, signed
 from toolmask.protocols.thinking import thinking_field, with_thinking
+from toolmask.protocols.tools import has_field
 
 _KNOWN = {
     *("model", "messages", "system", "tools", "tool_choice", "max_tokens", "stop_sequences"),
@@ -48,16 +50,16 @@ def decode(body: Json) -> Request:
     if not turns:
         raise InputError("no messages: give at least one")
     turns[-1] = Turn(turns[-1].role, (*turns[-1].parts, *point_on(body)))
-    tools, form = [*objects(body.get("tools"), "tools")], output_format(body)
+    tools, form = body.get("tools"), output_format(body)
     # Without these the model reads more, but is asked the same.
     dropped = {"context_management": body.get("context_management")}
-    dropped["defer_loading"] = any(tool.get("defer_loading") for tool, _ in tools)
+    dropped["defer_loading"] = has_field(tools, "defer_loading")
     request = Request(
         turns=tuple(turns),
         system=tuple(
             p for p in parts(body.get("system"), "system") if isinstance(p, Text | CachePoint)
         ),
-        tools=tuple(part for entry in tools for part in _tool(*entry)),
+        tools=_tools(tools),
         choice=mode,
         chosen=chosen,
         one_call=bool(given(body, "tool_choice", dict).get("disable_parallel_tool_use")),
@@ -85,6 +87,11 @@ def choice(body: Json) -> tuple[Literal["auto", "none", "any"], str]:
     if kind not in ("auto", "none", "any"):
         raise InputError(f"tool_choice of type {quoted(kind)} is unknown")
     return kind, ""
+
+
+@per_catalog
+def _tools(listed: object) -> tuple[Definition | CachePoint, ...]:
+    return tuple(part for entry in objects(listed, "tools") for part in _tool(*entry))
 
 
 def _tool(tool: Json, where: str) -> Iterator[Definition | CachePoint]:
@@ -195,6 +202,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     )
 
 
+@per_catalog
 def blocks(listed: Iterable[Part | Definition]) -> list[Json]:
     encoded: list[Json] = []
     for part in listed:

@@ -6,6 +6,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json, filled
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
@@ -26,6 +27,7 @@ from toolmask.protocols.messages.points import (
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
 from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
+from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
 
 _VERSION, _BEDROCK_VERSION = "2023-06-01", "bedrock-2023-05-31"
@@ -101,7 +103,7 @@ class Messages(Protocol):
         }
 
     def reason_to_leave(self, body: Json) -> Reason | None:
-        tools = [tool for tool, _ in objects(body.get("tools"), "tools")]
+        tools = body.get("tools")
         changes = (
             b
             for m in body["messages"]
@@ -109,15 +111,9 @@ class Messages(Protocol):
             for b in blocks_of(m)
             if "tool" in b
         )
-        # Claude Code's is a tool of its own, and comes before anything is deferred.
-        searches = (
-            t for t in tools if "tool_search" in str(t.get("type")) or t.get("name") == "ToolSearch"
-        )
-        if any(changes) or any(searches) or any(tool.get("defer_loading") for tool in tools):
+        if any(changes) or _has_search(tools) or has_field(tools, "defer_loading"):
             return Reason.OWN_SEARCH
-        is_run_by_service = body.get("mcp_servers") or any(
-            "allowed_callers" in tool for tool in tools
-        )
+        is_run_by_service = body.get("mcp_servers") or has_field(tools, "allowed_callers")
         return Reason.NOT_REPEATABLE if is_run_by_service or body.get("thread") else None
 
     def definition(self, name: str, description: str, schema: Json) -> Json:
@@ -135,7 +131,7 @@ class Messages(Protocol):
 
     def with_cache_points(self, body: Json, depth: CacheDepth, profile: ModelProfile) -> Json:
         own = Sections(self.tools(body), body.get("system") or [], body["messages"])
-        ours = placed(own, depth, profile, lambda content, _: marked(content), point_on(body))
+        ours = placed(own, depth, profile, _marked, point_on(body))
         return body | filled(tools=ours.tools, system=ours.system, messages=ours.messages)
 
     def dropping_stale_thinking(self, body: Json) -> Json:
@@ -192,6 +188,17 @@ class Invoke(AwsErrors, Messages):
         return body | filled(
             anthropic_version=_BEDROCK_VERSION if is_old else version, anthropic_beta=betas
         ), {}
+
+
+def _marked(content: Any, _: bool) -> list[Json] | None:
+    return marked(content)
+
+
+@per_catalog
+def _has_search(tools: object) -> bool:
+    """Claude Code's is a tool of its own, and comes before anything is deferred."""
+    listed = (tool for tool, _ in objects(tools, "tools"))
+    return any("tool_search" in str(t.get("type")) or t.get("name") == "ToolSearch" for t in listed)
 
 
 def _betas(body: Json, headers: Mapping[str, str]) -> list[str]:

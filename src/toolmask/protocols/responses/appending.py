@@ -4,10 +4,23 @@ from collections.abc import Sequence
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Carrier
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame, Turn
 from toolmask.protocols.appending import Appender, Appending, runs, searches
 from toolmask.protocols.responses import replies, requests
 from toolmask.protocols.responses.namespaces import flattened, grouped, is_member
+
+
+@per_catalog
+def _hidden(tools: list[Json], listed: frozenset[str]) -> dict[str, Json]:
+    own = (tool for tool in tools if tool.get("type") in ("function", "custom"))
+    return {tool["name"]: tool for tool in own if tool["name"] not in listed}
+
+
+@per_catalog
+def _shown(tools: list[Json], listed: frozenset[str]) -> list[Json]:
+    hidden = _hidden(tools, listed)
+    return [tool for tool in tools if tool.get("name") not in hidden]
 
 
 class ResponsesAppender(Appender):
@@ -17,11 +30,7 @@ class ResponsesAppender(Appender):
         # An added tool cannot be chosen by name, so a chosen one is listed for this request.
         listed = {*map(added.sent_name, added.layout.front), *requests.chosen_tools(body)}
         tools = flattened(body["tools"])
-        hidden = {
-            t["name"]: t
-            for t in tools
-            if t.get("type") in ("function", "custom") and t["name"] not in listed
-        }
+        hidden = _hidden(tools, frozenset(listed))
         items: list[Json] = []
         loaded: set[str] = set()
         turn = 0
@@ -45,7 +54,7 @@ class ResponsesAppender(Appender):
                 items += [_result(call, text) for call, text in searches(each)]
             items += [] if rounds else [_marked(item, loaded) for item in said]
             turn += answer is not None
-        shown = [tool for tool in tools if tool.get("name") not in hidden]
+        shown = _shown(tools, frozenset(listed))
         return body | {
             "tools": [*grouped(shown, body), requests.encode_tool(added.finder)],
             "input": items,

@@ -7,7 +7,9 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
+    CachePoint,
     Call,
     Definition,
     Media,
@@ -17,6 +19,7 @@ from toolmask.core.messages import (
     Result,
     Text,
     Turn,
+    definitions,
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, number, objects, quoted, typed
@@ -59,7 +62,8 @@ def decode(body: Json) -> Request:
         if _is_addition(item)
         for tool in given(item, "tools", list, where)
     ]
-    tools = [*_definitions([*given(body, "tools", list), *added], "tools")]
+    own = given(body, "tools", list)
+    tools = _tools([*own, *added] if added else own)
     chosen, is_restricted = chosen_tools(body), allowed(body) is not None
     form, instructions = given(text, "format", dict, "text"), given(body, "instructions", str)
     dropped = filled(
@@ -69,9 +73,9 @@ def decode(body: Json) -> Request:
     request = Request(
         turns=(),
         system=(Text(instructions),) if instructions else (),
-        tools=tuple(
-            t for t in tools if not is_restricted or qualified(t.namespace, t.name) in chosen
-        ),
+        tools=tuple(t for t in tools if qualified(t.namespace, t.name) in chosen)
+        if is_restricted
+        else tools,
         choice=choice(body),
         chosen=chosen[0] if chosen and not is_restricted else "",
         one_call=body.get("parallel_tool_calls") is False,
@@ -137,6 +141,16 @@ def choice(body: Json) -> Literal["auto", "none", "any"]:
     return chat.decode_choice(
         body.get("tool_choice") if restriction is None else restriction.get("mode")
     )
+
+
+@per_catalog
+def _tools(listed: list[Any]) -> tuple[Definition, ...]:
+    return tuple(_definitions(listed, "tools"))
+
+
+@per_catalog
+def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+    return [*map(encode_tool, definitions(tools))]
 
 
 def _definitions(tools: object, where: str, namespace: str = "") -> Iterator[Definition]:
@@ -234,7 +248,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     chat.refuse_claudes(request)
     if request.stop:
         raise unsupported("a stop sequence")
-    tools = [*map(encode_tool, request.definitions)]
+    tools = _encoded_tools(request.tools)
     chosen = {"type": "function", "name": request.chosen}
     turns = (Turn("system", request.system), *request.turns)
     return (

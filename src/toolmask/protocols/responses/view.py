@@ -6,6 +6,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
+from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
@@ -18,6 +19,7 @@ from toolmask.protocols.responses import replies, requests, stream
 from toolmask.protocols.responses.appending import ResponsesAppender
 from toolmask.protocols.responses.namespaces import flattened, grouped
 from toolmask.protocols.signatures import ID_MARK, CarriedReasoning, unpacked
+from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
 
 
@@ -110,11 +112,9 @@ class Responses(Protocol):
         return body.get("store") is not False
 
     def reason_to_leave(self, body: Json) -> Reason | None:
-        tools = [tool for tool, _ in objects(self.tools(body), "tools")]
-        kinds = {str(entry.get("type")) for entry in (*tools, *requests.items(body))}
-        if kinds & {"tool_search", "additional_tools"} or any(
-            tool.get("defer_loading") for tool in tools
-        ):
+        tools = self.tools(body)
+        kinds = _kinds(tools) | _kinds(requests.items(body))
+        if kinds & {"tool_search", "additional_tools"} or has_field(tools, "defer_loading"):
             return Reason.OWN_SEARCH
         is_stateful = any(map(body.get, ("background", "conversation")))
         return Reason.NOT_REPEATABLE if is_stateful or kinds & {"mcp", "item_reference"} else None
@@ -151,6 +151,11 @@ class Responses(Protocol):
         fields = openai_error(error)
         own = {name: fields[name] for name in ("code", "message", "param")}
         return typed_frame("error", sequence_number=0, error=fields, **own)
+
+
+@per_catalog
+def _kinds(entries: list[Any]) -> frozenset[str]:
+    return frozenset(str(entry.get("type")) for entry, _ in objects(entries, "tools"))
 
 
 def _said(item: Json, where: str) -> Iterator[Json]:

@@ -1,0 +1,71 @@
+"""What is worked out once for a set of tools. A request need not wait for the slow part."""
+
+import logging
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from toolmask.core.tool import ToolSet
+from toolmask.selection.catalog import Catalog, catalog_texts
+from toolmask.selection.encoder import Encoder, Floats
+
+_log = logging.getLogger("toolmask")
+_TEXTS_AT_ONCE = 128  # Their vectors fit in one DynamoDB item.
+# Catalogs take turns by parts, so that a huge one neither stalls others nor takes every core.
+_TURN, _UNDER_WAY = threading.Semaphore(2), threading.Semaphore(32)
+
+
+class Prepared:
+    def __init__(self, tools: ToolSet, encoder: Encoder) -> None:
+        self._tools, self._encoder = list(tools.by_name.values()), encoder
+        self.names = np.array(tools.names, object)
+        self.positions = np.array([tool.position for tool in self._tools], int)
+        self.tokens = np.array([tool.tokens for tool in self._tools], int)
+        self.whole: Catalog | None = None
+        self._by_words: Catalog | None = None
+        self._embedding: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def catalog(self, seconds: float | None = None) -> Catalog:
+        """If the vectors are not there within `seconds`, one that matches by words alone."""
+        if self.whole:
+            return self.whole
+        with self._lock:
+            if seconds is None or self._encoder.knows(catalog_texts(self._tools)):
+                return self.whole or self._embed()
+            if not self._by_words:
+                self._by_words = Catalog(self._tools, self._encoder, by_words=True)
+            if not self._embedding and _UNDER_WAY.acquire(blocking=False):
+                self._embedding = threading.Thread(target=self._embed_aside, daemon=True)
+                self._embedding.start()
+            embedding, by_words = self._embedding, self._by_words
+        if embedding:
+            embedding.join(seconds)
+        return self.whole or by_words
+
+    def _embed_aside(self) -> None:
+        try:
+            self._embed()
+        except Exception as error:
+            _log.error("embedding a catalog failed with %s", type(error).__name__)
+        finally:
+            self._embedding = None
+            _UNDER_WAY.release()
+
+    def _embed(self) -> Catalog:
+        vectors = dict(self._vectors())
+        self.whole = Catalog(self._tools, self._encoder, vectors.__getitem__)
+        self._by_words = None
+        return self.whole
+
+    def _vectors(self) -> Iterator[tuple[str, Floats]]:
+        texts = catalog_texts(self._tools)
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = texts[start : start + _TEXTS_AT_ONCE]
+            if self._encoder.knows(part):
+                yield from ((text, self._encoder.embed(text)) for text in part)
+                continue
+            with _TURN:
+                vectors = self._encoder.embed_tools(part)
+            yield from zip(part, vectors, strict=True)
