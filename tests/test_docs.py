@@ -8,7 +8,7 @@ import tarfile
 import pytest
 
 from tests.support.processes import ROOT, run
-from tests.support.samples import MODEL, TOOLS, user
+from tests.support.samples import CONVERSE_TOOLS, MODEL, TOOLS, exchange, user
 from toolmask import Selector
 
 
@@ -47,6 +47,27 @@ def test_the_python_examples_run(serve, bedrock, monkeypatch):
     assert names["selection"].ranking[0][0] == "track_shipment"
     assert {"track_shipment", "send_sms"} <= set(bedrock.last.tool_names)
     assert len(bedrock.last.tool_names) < len(TOOLS)
+
+
+def test_each_quickstart_client_has_its_tools_loaded(serve, bedrock):
+    gateway, functions = serve(), [tool["function"] for tool in TOOLS]
+    in_each_form = [
+        [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions],
+        TOOLS,
+        [{"type": "function", **f} for f in functions],
+        CONVERSE_TOOLS,
+    ]
+    for code, tools in zip(blocks("docs/quickstart.md", "python"), in_each_form, strict=True):
+        bedrock.reset()
+        exec(code.replace("http://127.0.0.1:8000", gateway.url), {"tools": tools})
+        assert "track_shipment" in bedrock.last.tool_names
+        assert len(bedrock.last.tool_names) < len(TOOLS) / 4
+
+
+def test_the_learning_example_keeps_its_counts():
+    names = {"messages": [user("Hello"), *exchange("get_order")], "tools": TOOLS}
+    exec(blocks("docs/learning.md", "python")[0], names)
+    assert list(names["selector"].counts.row("used")) == ["get_order"]
 
 
 def test_the_boto3_example_sends_its_key(serve):
