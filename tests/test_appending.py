@@ -435,10 +435,10 @@ def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, record
     )
     scene.agent(scene.native, gateway).ask("Who is on call?")
     assert records()[0].get("carrier") != scene.carrier
-    scene.clock.now += 3600
-    model.refuses, model.ignores = [], None
-    scene.agent(scene.native, gateway).ask("Who is on call now?")
-    assert records()[0].get("carrier") == scene.carrier or fault == "ignored"  # That cost too much.
+    if fault == "refused":  # After the other fault the account is behind, which also stops it.
+        scene.clock.now, model.refuses = scene.clock.now + 3600, []
+        scene.agent(scene.native, gateway).ask("Who is on call now?")
+        assert records()[0].get("carrier") == scene.carrier
 
 
 def test_a_service_that_bills_the_hidden_tools_is_not_appended_to_again(claude, records):

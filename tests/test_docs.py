@@ -52,7 +52,10 @@ def test_the_python_examples_run(serve, bedrock, monkeypatch):
 def test_each_quickstart_client_has_its_tools_loaded(serve, bedrock):
     gateway, functions = serve(), [tool["function"] for tool in TOOLS]
     in_each_form = [
-        [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions],
+        [
+            {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+            for f in functions
+        ],
         TOOLS,
         [{"type": "function", **f} for f in functions],
         CONVERSE_TOOLS,

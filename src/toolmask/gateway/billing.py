@@ -7,62 +7,67 @@ from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
 from toolmask.gateway.calling import Attempt
 from toolmask.gateway.planning import Plan
+from toolmask.policy.situation import Mask
 
 
 def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     """Gives the input tokens that the service reported for the first call, or 0."""
     if not attempts:
         return 0
-    situation, profile, account = plan.state.situation, plan.call.profile, plan.account
+    situation, account, first = plan.state.situation, plan.account, attempts[0].state.mask
     reported = [(attempt, used) for attempt in attempts if (used := _usage(plan, attempt))]
-    first = attempts[0].state.mask
-    # All tools, sent as they would have been anyway, are the baseline itself.
-    is_baseline = situation.tools.is_whole(first.names) and not (first.layout or situation.layout)
-    is_baseline &= (
-        situation.previous.shown == first.names
-        if situation.previous
-        else not account.is_cooled(situation)
+    is_baseline, shared = _is_baseline(plan, first), situation.shared_size(first)
+    was_read = bool(reported) and (
+        reported[0][1].cache_read_tokens > (shared + situation.prompt.system) / 4
     )
-    shared = situation.shared_size(first) + situation.prompt.system
-    was_read = bool(reported) and reported[0][1].cache_read_tokens > shared / 4
     if reported:
         account.note_cache(first, situation, was_read)
     prices = [account.charge(attempt.state.mask, situation) for attempt in attempts]
-    baseline = account.charge_baseline(situation)
+    baseline, profile = account.charge_baseline(situation), plan.call.profile
     if reported:
         used, (final, last) = sum((used for _, used in reported), Usage()), reported[-1]
-        record.input_tokens, record.output_tokens = used.input_tokens, used.output_tokens
-        record.cache_read_tokens, record.cache_write_tokens = (
-            used.cache_read_tokens,
-            used.cache_write_tokens,
-        )
         # Our sizes are estimates, so the baseline's are scaled by how far off ours were.
-        scale = (
-            last.input_tokens / (situation.size(final.state.mask) + situation.prompt.tokens or 1)
-            or 1
-        )
+        estimated = situation.size(final.state.mask) + situation.prompt.tokens
+        scale = last.input_tokens / (estimated or 1) or 1
         if first.layout and (situation.layout or was_read):
             searching = (used.output_tokens - last.output_tokens) * profile.output_factor
             account.spent += (_billed(used, profile) + searching) / scale - sum(prices)
-        if (
-            cost := profile.dollars(_billed(used, profile), last.input_tokens, used.output_tokens)
-        ) is not None:
-            record.cost_usd = round(cost, 8)
-        if cost is not None and situation.tools.names and not plan.policy.rules.policy.shows_all:
-            tokens = (
-                last.input_tokens
-                if is_baseline
-                else round(scale * (situation.tools.tokens + situation.prompt.tokens))
-            )
-            billed = _billed(last, profile) if is_baseline else scale * baseline
-            record.estimated_saving_usd = round(
-                (profile.dollars(billed, tokens, last.output_tokens) or 0) - cost, 8
-            )
+        whole = round(scale * (situation.tools.tokens + situation.prompt.tokens))
+        otherwise = (
+            profile.dollars(_billed(last, profile), last.input_tokens, last.output_tokens)
+            if is_baseline
+            else profile.dollars(scale * baseline, whole, last.output_tokens)
+        )
+        _enter(plan, used, last, otherwise or 0, record)
     # The service reports nothing for a call that was cut, but its prompt is billed all the same.
     cut = sum(price for price, attempt in zip(prices, attempts, strict=True) if attempt.is_cut)
     if cut and (cost := profile.dollars(cut, situation.prompt.tokens)) is not None:
         record.cost_usd, record.cost_estimated = round((record.cost_usd or 0) + cost, 8), True
     return reported[0][1].input_tokens if reported else 0
+
+
+def _is_baseline(plan: Plan, first: Mask) -> bool:
+    """All tools, sent as they would have been anyway, are the baseline itself."""
+    situation = plan.state.situation
+    if not situation.tools.is_whole(first.names) or first.layout or situation.layout:
+        return False
+    if situation.previous:
+        return situation.previous.shown == first.names
+    return not plan.account.is_cooled(situation)
+
+
+def _enter(plan: Plan, used: Usage, last: Usage, baseline_dollars: float, record: Record) -> None:
+    """`used` is the usage of all the calls, and `last` that of the last."""
+    profile = plan.call.profile
+    record.input_tokens, record.output_tokens = used.input_tokens, used.output_tokens
+    record.cache_read_tokens = used.cache_read_tokens
+    record.cache_write_tokens = used.cache_write_tokens
+    cost = profile.dollars(_billed(used, profile), last.input_tokens, used.output_tokens)
+    if cost is None:
+        return
+    record.cost_usd = round(cost, 8)
+    if plan.state.situation.tools.names and not plan.policy.rules.policy.shows_all:
+        record.estimated_saving_usd = round(baseline_dollars - cost, 8)
 
 
 def _usage(plan: Plan, attempt: Attempt) -> Usage | None:

@@ -1,10 +1,14 @@
 """Reads and writes a request's body, without parsing or writing a known catalog again."""
 
+import re
+import secrets
+import threading
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
@@ -15,21 +19,46 @@ _SOURCE = "the request body"
 _SPLIT = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _parse = partial(parse_json, source=_SOURCE)
 
+_TOOLS = re.compile(rb'"tools"\s{0,9}:\s{0,9}(?=\[)')
+_GAP = f'"{secrets.token_hex()}"'.encode()
+_START_BYTES = 1000
+_BY_START, _LOCK = LRUCache[bytes, bytes](32 * 2**20, len), threading.Lock()
+
 
 def read_body(content: bytes) -> Json:
     try:
-        return _fields(content, 1)
+        return _around_known_catalog(content) or _fields(content, 1)
     except (InputError, RecursionError, ValueError):
         # Slower, but it takes all that services do, such as half an emoji, or names the fault.
         return expect(_parse(content), dict, _SOURCE)
 
 
-def _fields(content: bytes | msgspec.Raw, depth: int) -> Json:
+def _around_known_catalog(content: bytes) -> Json | None:
+    """Comparing its bytes is far quicker than finding where it ends."""
+    if not (found := _TOOLS.search(content)):
+        return None
+    with _LOCK:
+        known = _BY_START.get(content[(start := found.end()) : start + _START_BYTES])
+    if not (known and content.startswith(known, start)):
+        return None
+    unplaced = [known]
+    fields = _fields(content[:start] + _GAP + content[start + len(known) :], 1, unplaced)
+    return None if unplaced else fields  # They were some other object's tools.
+
+
+def _fields(content: bytes | msgspec.Raw, depth: int, cut: list[bytes] | None = None) -> Json:
     def value(name: str, raw: msgspec.Raw) -> Any:
-        if name == "tools":
-            return catalog_of(bytes(raw), partial(_parse, depth=depth))
-        is_holder = name == "toolConfig" and depth == 1
-        return _fields(raw, 2) if is_holder else _parse(bytes(raw), depth=depth)
+        if name == "toolConfig" and depth == 1:
+            return _fields(raw, 2, cut)
+        text = bytes(raw)
+        if name != "tools":
+            return _parse(text, depth=depth)
+        if cut and text == _GAP:
+            text = cut.pop()
+        elif _START_BYTES <= len(text) <= _BY_START.maxsize:
+            with _LOCK:
+                _BY_START[text[:_START_BYTES]] = text
+        return catalog_of(text, partial(_parse, depth=depth))
 
     return {name: value(name, raw) for name, raw in _SPLIT(content).items()}
 
