@@ -20,6 +20,7 @@ import click
 import httpx2
 
 from benchmarks.acting import CLIENTS, Client, Step, filler, steps_of
+from benchmarks.cost_chart import Result, draw
 from benchmarks.data import data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
@@ -89,10 +90,11 @@ _OLDER, _GPT = (
     Case(model="us.anthropic.claude-sonnet-4-5-20250929-v1:0"),
     Case("responses", "gpt-5.4"),
 )
+_OURS, _SEARCHING = "A messages client", "Loading nothing ahead"
 _LEARNED = Case(sample=None, served="its own job")
 CASES = {
     **{f"A {name} client": Case(name, sample=None) for name in CLIENTS},
-    "Loading nothing ahead": Case(sample=None, loads_ahead=False, options=("--loading", "append")),
+    _SEARCHING: Case(sample=None, loads_ahead=False, options=("--loading", "append", "--no-learn")),
     "Not learning": Case(sample=None, options=("--no-learn",)),
     "After 60 conversations": _LEARNED,
     "After 60, and imagined plans": replace(_LEARNED, imagines=True),
@@ -234,12 +236,12 @@ def _earlier(case: Case, train: Logs, logs: Logs) -> list[tuple[str, list[Step]]
     }[case.served]
 
 
-def measure(folder: Path, split: str, name: str) -> str:
+def measure(folder: Path, split: str, name: str) -> Result | None:
     """What is served before warms the cache too, and is not counted."""
     case, tools = CASES[name], tools_of(folder)
     names = {tool["function"]["name"] for tool in tools}
     if case.imagines and not (folder / "plans.txt").exists():
-        return ""
+        return None
     train = conversations(folder, "train")
     train = random.Random(0).sample(train, len(train))
     logged = conversations(folder, split)[: case.sample]
@@ -319,8 +321,9 @@ def measure(folder: Path, split: str, name: str) -> str:
     lost = ours.service.dropped or any(
         "different conversation" in str(each) for each in ours.service.refusals
     )
-    logged_ratio = f"logged {spent / (spent + saved):.2f}"
-    return f"{ratio:.2f}, {extra:.0%} ({logged_ratio}){', lost thinking' * bool(lost)}"
+    price = (ModelProfiles().of(case.model).input_price or 0) / 1e6
+    dollars = (direct.bill - before[1]) * price * 10_000 / len(logs)
+    return Result(ratio, extra, dollars, spent / (spent + saved), bool(lost))
 
 
 @click.command(help=__doc__)
@@ -330,17 +333,37 @@ def measure(folder: Path, split: str, name: str) -> str:
 @click.option(
     "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train alone."
 )
-def main(data: Path, only: tuple[str, ...], sets: tuple[str, ...], split: str) -> None:
+@click.option("--chart", type=click.Path(dir_okay=False, path_type=Path), help="An SVG to write.")
+@click.option("--processes", default=2)
+def main(
+    data: Path,
+    only: tuple[str, ...],
+    sets: tuple[str, ...],
+    split: str,
+    chart: Path | None,
+    processes: int,
+) -> None:
     chosen = [name for name in CASES if any(part in name for part in only)]
-    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+    chosen += [name for name in (_OURS, _SEARCHING) if chart and name not in chosen]
+    with ProcessPoolExecutor(processes, get_context("spawn")) as pool:
         rows = {
             name: [pool.submit(measure, data / each, split, name) for each in sets]
             for name in chosen
         }
         print_table(
             ["Bill, and extra calls", *sets],
-            ([name, *(cell.result() for cell in cells)] for name, cells in rows.items()),
+            ([name, *(cell.result() or "" for cell in cells)] for name, cells in rows.items()),
         )
+    if chart:
+        searching, ours = (
+            {
+                each: got
+                for each, cell in zip(sets, rows[name], strict=True)
+                if (got := cell.result())
+            }
+            for name in (_SEARCHING, _OURS)
+        )
+        chart.write_bytes(draw(searching, ours))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from tests.support.environment import CLOSED_PORT_URL
 from tests.support.prompt_cache import PromptCache
-from tests.support.samples import MODEL
+from tests.support.samples import MODEL, user
 from tests.support.standins import aws_error
 from tests.support.turns import Cut, Turn
 from toolmask.cli.main import toolmask
@@ -113,4 +113,5 @@ def test_a_refused_model_is_not_blamed_on_the_key_and_another_is_found(
     assert (cure in after, "the key:" in after, cure in before) == (True, False, True)
     assert "A model that answers: us.amazon.nova-lite-v1:0" in after
     assert "Deploy with `-c models=us.anthropic.claude-haiku-4-5-20251001-v1:0`" in before
-    assert any(record.get("model_refused") for record in records())
+    gateway.post("/v1/chat/completions", {"model": MODEL, "messages": [user("Hello")]})
+    assert records()[-1]["model_refused"]

@@ -80,7 +80,7 @@ def test_a_damaged_or_mismatched_artifact_is_not_published(
     releases, artifacts, encoder_files, tmp_path
 ):
     good = read_artifact(artifacts("fused"))
-    misshapen = replace(good, arrays={**good.arrays, "shared": np.zeros(1)})
+    misshapen = replace(good, arrays={**good.arrays, "shared": np.zeros(100)})
     write_artifact(misshapen, encoder_files, tmp_path / "misshapen")
     for name in ("cut", "other-encoder"):
         shutil.copytree(artifacts("fused"), tmp_path / name)

@@ -98,7 +98,8 @@ class Selector:
         """Raises SetupError unless it can rank. Checksums show only that the files are whole."""
         if self.artifact.method == "less-is-more" and not self.note:
             return  # It would cost a call of the Recommender.
-        if self.select("Hello", [{"name": "greet"}]).reason is Reason.SELECTOR_FAILED:
+        name = next(iter(self.artifact.tools), "greet")  # Another's tool would not try its weights.
+        if self.select("Hello", [{"name": name}]).reason is Reason.SELECTOR_FAILED:
             raise SetupError(f"the artifact {self.version} opens, but cannot rank")
 
     def select(self, messages: Any, tools: Any, *, always: Collection[str] = ()) -> Selection:

@@ -40,12 +40,14 @@ class XRay:
         else:
             root = whole = Segment("toolmask", traceid=trace["Root"])
 
+        times = [(whole, record.started_at, time.time())]
+
         def child(parent: Any, name: str, namespace: str, start: float, end: float) -> Any:
             parent.add_subsegment(span := Subsegment(name, namespace, root))
-            span.start_time, span.end_time, span.in_progress = start, end, False
+            times.append((span, start, end))
             return span
 
-        spans = {name: child(whole, name, "local", *times) for name, times in record.spans.items()}
+        spans = {name: child(whole, name, "local", *span) for name, span in record.spans.items()}
         for call in record.aws_calls[:_MOST_CALLS]:
             parent = spans.get("model", whole) if call.is_model else whole
             _describe(child(parent, call.service, "aws", call.start, call.end), call)
@@ -53,7 +55,12 @@ class XRay:
         for name in (*filter(fields.__contains__, _ANNOTATIONS), "miss"):
             whole.put_annotation(name, fields[name])
         whole.put_http_meta("status", record.status)
-        whole.start_time, whole.end_time, whole.in_progress = record.started_at, time.time(), False
+        for (
+            span,
+            start,
+            end,
+        ) in times:  # Last, since the SDK lets nothing change one that has ended.
+            span.start_time, span.end_time, span.in_progress = start, end, False
         self._emitter.send_entity(whole)
 
 
