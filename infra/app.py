@@ -2,11 +2,13 @@
 
 import os
 import sys
+from typing import Any
 
 from toolmask.core.errors import ToolmaskError, missing_extra
 
 
-def main() -> None:
+def main(region: str | None, **options: Any) -> None:
+    """`options` are the App's. The CDK CLI gives them by variables."""
     try:
         import aws_cdk as cdk
         from cdk_nag import AwsSolutionsChecks
@@ -14,14 +16,14 @@ def main() -> None:
         raise missing_extra("cdk", error) from error
     from infra.stack import GatewayStack
 
-    app = cdk.App()
-    GatewayStack(app, app.node.get_all_context(), os.environ.get("CDK_DEFAULT_REGION"))
+    app = cdk.App(**options)
+    GatewayStack(app, app.node.get_all_context(), region)
     cdk.Validations.of(app).add_plugins(AwsSolutionsChecks(app))
     app.synth()
 
 
 if __name__ == "__main__":
     try:
-        main()
+        main(os.environ.get("CDK_DEFAULT_REGION"))
     except ToolmaskError as error:
         sys.exit(f"Error: {error}")

@@ -40,9 +40,9 @@ def test_cdk_nag_runs_and_every_waiver_is_needed(tmp_path):
     # Each module binds the function as it is imported, so it is emptied in place.
     program = (
         "import toolmask_cdk.waivers as w; w.waive.__code__ = (lambda *_: None).__code__;"
-        "import infra.app as a; a.main()"
+        "import infra.app as a; a.main('us-east-1')"
     )
-    env = {"CDK_DEFAULT_REGION": "us-east-1", "CDK_OUTDIR": tmp_path}
+    env = {"CDK_OUTDIR": tmp_path}
     found = set()
     for compute in ("fargate", "eks"):  # A function's waivers are among theirs.
         env["CDK_CONTEXT_JSON"] = json.dumps({"compute": compute})

@@ -1,4 +1,4 @@
-"""What `cdk synth` writes, and ways to read it."""
+"""What the CDK app writes, and ways to read it."""
 
 import fcntl
 import json
@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tests.support.emulator import cdk
+from infra import app
+from tests.support.processes import ROOT
 from tests.support.samples import MODEL
 
 VIRGINIA, TOKYO = "us-east-1", "ap-northeast-1"
@@ -155,9 +156,13 @@ def watched(form):
 
 
 def synth(folder, region, *context):
-    settings = [part for setting in context for part in ("-c", setting)]
-    env = {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
-    cdk("synth", "--quiet", "-o", folder, *settings, env=env)
+    """In this process, since starting the CDK takes longer than a synth."""
+    given = json.loads((ROOT / "cdk.json").read_text())["context"]
+    given |= dict(setting.split("=", 1) for setting in context)
+    given |= {"aws:cdk:enable-asset-metadata": True, "aws:cdk:enable-path-metadata": True}
+    app.main(region, outdir=str(folder), context=given)
+    reports = json.loads((folder / "validation-report.json").read_text())["pluginReports"]
+    assert [each for each in reports if each["conclusion"] != "success"] == []
     return Assembly(folder)
 
 
