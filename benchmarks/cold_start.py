@@ -85,7 +85,7 @@ class Machine:
                 _wait_for(port)
                 answer = http.post(url, content=content).raise_for_status()
                 seconds = time.perf_counter() - started
-                assert answer.headers["x-toolmask-reason"] == "shortlist", answer.headers
+                assert answer.headers["x-toolmask-reason"] == "appended", answer.headers
                 for body in later:
                     http.post(url, json=body).raise_for_status()
                 status = Path(f"/proc/{process.pid}/status").read_text()

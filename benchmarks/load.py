@@ -16,7 +16,7 @@ from botocore.exceptions import ClientError
 
 from benchmarks.loopback import Table, gateway_process, scratch_folder
 from benchmarks.scoring import print_table
-from tests.support.agents import ConverseAgent, OpenAIAgent
+from tests.support.agents import RESULT, ConverseAgent, OpenAIAgent
 from tests.support.gateway import Clients
 from tests.support.samples import REFUND, REFUND_PLAN, UNRELATED
 from tests.support.standins import BedrockStandIn, aws_error, throttled
@@ -26,6 +26,8 @@ from toolmask.core.json_data import Json
 CONNECTIONS = 32
 _THROTTLED, _SLOW_STREAMS, _MISSES, _FAILED_STORE, _SLOW_STORE = 0.1, 0.05, 0.05, 0.03, 0.005
 _MARKS = 10
+# A busy catalog would be sent whole, so these keep masking and recovery in the run.
+_LOADING = {"append": ("--loading", "append"), "replace": ("--max-tools", "40")}
 
 
 class FaultyTable(Table):
@@ -41,8 +43,8 @@ def respond(received: Any) -> Any:
     if random.random() < _THROTTLED:
         return throttled()
     messages = received.body["messages"]
-    (tag,) = re.findall(r"case \d+", messages[0]["content"][0]["text"])
-    step = len(messages) // 2
+    (tag,) = re.findall(r"case \d+", str(messages[0]))
+    step = str(messages).count(RESULT)
     name = UNRELATED if random.Random(f"{tag} {step}").random() < _MISSES else REFUND_PLAN[step % 3]
     slow = 0.2 * (random.random() < _SLOW_STREAMS)
     calls = [(name, {"tag": tag})] if step < len(REFUND_PLAN) else []
@@ -76,14 +78,14 @@ def converse_with(agent: Any, numbers: range, pid: int, memory: dict[int, float]
 
 @click.command(help=__doc__)
 @click.option("--requests", default=10_000, show_default=True)
-def main(requests: int) -> None:
+@click.option("--loading", type=click.Choice([*_LOADING]), default="append", show_default=True)
+def main(requests: int, loading: str) -> None:
     memory = dict.fromkeys(range(requests // _MARKS - 1, requests, requests // _MARKS), 0.0)
     with scratch_folder() as scratch, BedrockStandIn() as model, FaultyTable() as table:
         model.strict, model.respond, model.requests = False, respond, deque(maxlen=1)
         os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = model.url
         os.environ["AWS_ENDPOINT_URL_DYNAMODB"] = table.url
-        # A busy catalog would be sent whole, so a cap keeps masking and recovery in the run.
-        with gateway_process(scratch, "--table", "steps", "--max-tools", "40") as (url, pid, log):
+        with gateway_process(scratch, "--table", "steps", *_LOADING[loading]) as (url, pid, log):
             kinds = [
                 (k, streams) for k in (OpenAIAgent, ConverseAgent) for streams in (False, True)
             ]
@@ -101,6 +103,7 @@ def main(requests: int) -> None:
     counts = {"mixed": 0, **outcomes}
     counts["status 5xx"] = sum(record["status"] >= 500 for record in records)
     counts["met a store fault"] = sum("store_error" in record for record in records)
+    counts["appended to"] = sum("carrier" in record for record in records)
     counts["recovered from a miss"] = sum("recoveries" in record for record in records)
     print_table(["Requests", "Count"], ([name, f"{count:,}"] for name, count in counts.items()))
     first = next(iter(memory.values()))

@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.support.processes import free_port, run, server_process
 
 KEY = "sk-a-key-for-this-benchmark-alone"
-_PINS = {"litellm": "litellm[proxy]==1.115.1", "headroom": "headroom-ai[proxy]==0.42.0"}
+_PINS = {"litellm": "litellm[proxy]==1.108.22", "headroom": "headroom-ai[proxy]==0.42.0"}
 _LITELLM_TABLES = (
     "MODEL_COST_MAP",
     "ANTHROPIC_BETA_HEADERS",

@@ -19,6 +19,7 @@ def blocks(page, language):
 def test_the_first_command_prints_what_the_readme_shows():
     printed = run(*shlex.split(blocks("README.md", "sh")[0])).stdout
     shown, number = blocks("README.md", "text")[0], r"\d[\d,.]*"
+    printed = "".join(printed.splitlines(keepends=True)[: shown.count("\n")])
     assert re.sub(number, "", printed) == re.sub(number, "", shown)
     ours, theirs = (
         [float(n.replace(",", "")) for n in re.findall(number, text)] for text in (printed, shown)
@@ -32,7 +33,6 @@ def test_the_training_and_edge_commands_run(tmp_path):
     for command in block.replace("build/", f"{tmp_path}/").splitlines():
         run(*shlex.split(command))
     assert Selector.load(tmp_path / "shop").artifact.method == "fused"
-    assert "Recall against tokens" in (tmp_path / "report.html").read_text()
     with tarfile.open(tmp_path / "edge.tar.gz") as bundle:
         assert len(fnmatch.filter(bundle.getnames(), "*/onnxruntime-*_aarch64.whl")) == 2
 

@@ -20,6 +20,8 @@ h2 { font-size: 1.1rem; margin-top: 2rem }
 table { border-collapse: collapse }
 th, td { border-bottom: 1px solid #ddd; padding: .3rem 1.2rem .3rem 0; text-align: left;
          vertical-align: top; white-space: nowrap }
+th { vertical-align: bottom; white-space: normal }
+@media (max-width: 30rem) { th, td { padding-right: .5rem; font-size: .85rem } }
 td.long { white-space: normal; overflow-wrap: break-word; min-width: 14rem; max-width: 26rem }
 .wide { overflow-x: auto }
 #headline { font-size: 1.15rem; list-style: none; padding: 0 }

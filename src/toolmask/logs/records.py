@@ -12,7 +12,7 @@ from toolmask.logs.wrappers import LISTS
 _DECODER = json.JSONDecoder()
 _SPACE = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` keep their byte-order marks.
 _SEPARATOR, _SEPARATOR_IN_LINE = re.compile(r"[\s,]*"), re.compile(r"[ \t,]*")
-_SPANS_LINES = re.compile(r"[^\n]*[\[{,][ \t\r]*\n")
+_SPANS_LINES = re.compile(r"[^\n\r]*[\[{,][ \t]*[\n\r]")
 # As CloudWatch Logs exports its events to S3.
 _TIME_IN_FRONT = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]+Z (?=\{))?")
 _WRAPPER = re.compile(rf'\{{\s*"({"|".join(LISTS)})"\s*:\s*\[')
