@@ -569,6 +569,7 @@ def test_replicas_that_share_no_store_soon_stop_appending(claude, records, tmp_p
     assert logged[0]["estimated_saving_usd"] < 0  # Knowing nothing, it takes the baseline for warm.
 
 
+@pytest.mark.slow
 def test_one_shot_requests_soon_stop_paying_to_cache_what_nobody_reads(claude):
     gateway, (*tools, last) = claude.gateway(), map(messages_tool, TOOLS)
     body = {

@@ -64,6 +64,7 @@ def bill(serve, bedrock, clock, artifacts):
     return lambda **settings: run(**settings) / run("--control", "1", **settings)
 
 
+@pytest.mark.slow
 def test_it_saves_half_of_the_bill_when_the_catalog_would_be_cold(bill):
     assert bill(pause=3600, count=16) < 0.5
 
@@ -76,6 +77,7 @@ def test_it_saves_half_of_the_bill_when_the_catalog_would_be_cold(bill):
     ],
     ids=["long-shared-system", "long-history"],
 )
+@pytest.mark.slow
 def test_it_stays_near_all_tools_where_masking_cannot_pay(bill, settings):
     assert bill(**settings) <= 1.05
 

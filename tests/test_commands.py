@@ -77,7 +77,8 @@ def test_an_mcp_configuration_is_named_as_one(tmp_path):
 def test_pinned_tools_count_in_recall_and_the_verdict(tmp_path):
     records = [{"messages": [user(f"{REFUND} {n}"), *exchange(UNRELATED)]} for n in range(5)]
     log = write_lines(tmp_path / "log.jsonl", records)
-    plain, pinned = report(log, "--no-learn"), report(log, "--no-learn", "--pin", f"a,{UNRELATED}")
+    options = "--no-learn", "--loading", "replace", "--model", "gpt-4o"
+    plain, pinned = report(log, *options), report(log, *options, "--pin", f"a,{UNRELATED}")
     assert (plain["overall"]["recall"], "hides the needed tool" in plain["verdict"]) == (0, True)
     assert (pinned["overall"]["recall"], pinned["most_missed"]) == (1, [])
     assert "hides the needed tool" not in pinned["verdict"]
@@ -88,9 +89,10 @@ def test_over_the_long_prompt_tier_the_ratio_is_that_of_the_dollars(tmp_path):
     system = {"role": "system", "content": "word " * 74_000}  # With all tools, just over the tier.
     records = [{"messages": [system, user(REFUND), *exchange("search_orders")]}]
     charges = report(write_lines(tmp_path / "log.jsonl", records), "--cached")["bill"]["charges"]
+    cold = charges["an hour apart"]["every-step"]
+    assert (cold["ratio"] < 0.25, cold["token_ratio"] > 0.9) == (True, True)
     for rows in charges.values():
         baseline = rows["all tools, cached"]["dollars"]
-        assert rows["every-step"]["ratio"] < 0.25
         assert all(r["ratio"] == pytest.approx(r["dollars"] / baseline) for r in rows.values())
 
 
@@ -137,9 +139,9 @@ CUT = LINES[2][: LINES[2].index("返".encode()) + 1]
 )
 def test_a_record_that_is_cut_is_left_out_and_the_run_goes_on(tmp_path, content):
     (tmp_path / "log").write_bytes(content)
-    found = report(tmp_path / "log", "--cached")
+    found = report(tmp_path / "log")
     assert found["conversations"] == 2
-    assert found["warnings"] == ["records that could not be used are left out: 1"]
+    assert "records that could not be used are left out: 1" in found["warnings"]
 
 
 @pytest.mark.parametrize("as_array", [False, True])

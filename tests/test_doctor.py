@@ -26,6 +26,7 @@ def url(serve, monkeypatch):
     return serve("--keys", KEY, "--models", MODEL).url
 
 
+@pytest.mark.slow
 def test_a_sound_gateway_passes_every_check(url, bedrock):
     counting = Turn(text="12345" * 400, pause=lambda _: time.sleep(0.05))
     bedrock.thinks, bedrock.script = (

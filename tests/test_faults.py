@@ -142,6 +142,7 @@ def test_a_hanging_artifact_store_holds_up_no_request(waits, serve, monkeypatch,
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "no artifact")
 
 
+@pytest.mark.slow
 def test_throttling_is_retried_twice_then_reaches_the_client_in_its_form(serve, upstream, agent):
     model, option = upstream
     agent = agent(serve(*option))

@@ -126,6 +126,7 @@ def pydantic(url, route, streams, made):
         *((pydantic, route) for route in ("openai", "anthropic")),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams):
     waits["keep_alive"] = 0.002
     bedrock.thinks, made = True, []

@@ -103,6 +103,7 @@ def test_with_too_few_logs_fused_keeps_the_untrained_shortlist(tmp_path, selecto
     assert trained.select(REFUND, TOOLS).names == selector.select(REFUND, TOOLS).names
 
 
+@pytest.mark.slow
 def test_the_threshold_keeps_a_rare_branch_unless_recall_is_lowered(tmp_path):
     records = list(shop_log(range(400)))
     for record in records[::12]:  # About 3% of the steps, and nothing foretells them.

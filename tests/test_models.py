@@ -33,6 +33,7 @@ def test_every_claude_gets_cache_points_and_a_price(serve, bedrock, records, nam
     assert (record["cost_usd"] > 0, "no_profile" in record) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_later_model_is_treated_as_the_latest_of_its_family(serve, bedrock, records, caplog):
     gateway, model = serve(), "us.anthropic.claude-sonnet-5-7"
     for _ in range(2):

@@ -119,6 +119,7 @@ def test_a_name_that_is_no_tools_passes_as_it_would_without_the_gateway(serve, b
     assert "made_up" not in str(records())
 
 
+@pytest.mark.slow
 def test_misses_and_faults_share_one_budget(masked):
     model, agent = masked
     model.script = [throttled(), throttled(), Turn([UNRELATED], need="read a spreadsheet")]

@@ -225,6 +225,7 @@ def captured(records, masked):
         yield {"toolmask_capture": 1, "masked": masked, "request": request, "response": response}
 
 
+@pytest.mark.slow
 def test_masked_conversations_teach_but_never_vouch_for_recall(tmp_path):
     masked = write_lines(tmp_path / "masked.jsonl", captured(shop_log(range(240)), True))
     assert "cannot vouch" in invoke("train", masked, "--out", tmp_path / "out").stdout

@@ -149,6 +149,7 @@ IMAGE_URL = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iV
 IMAGE = {"image": {"format": "png", "source": {"bytes": "iVBORw0KGgo="}}}
 
 
+@pytest.mark.slow
 def test_no_wrongly_typed_field_causes_a_500(serve, openai_server):
     chat = HELLO | {
         "messages": [user([{"type": "text", "text": "Hello"}, IMAGE_URL]), *exchange("a")],

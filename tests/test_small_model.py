@@ -54,6 +54,7 @@ def test_untrained_it_shows_the_best_ten_best_first(edge, openai_server, selecto
     assert (asker.reason, openai_server.last.finder) == ("shortlist", "find_tools")
 
 
+@pytest.mark.slow
 def test_trained_it_shows_only_the_likely_and_not_the_last_call(edge, openai_server, artifacts):
     messages = [user("Refund order 1234"), *exchange("search_orders")]
     assert "search_orders" in Selector.load(artifacts("fused")).select(messages, TOOLS).names
