@@ -176,6 +176,14 @@ def ministack(bedrock_server, tmp_path_factory):
         yield url
 
 
+@pytest.fixture(scope="module")
+def own_ministack(bedrock_server, tmp_path_factory):
+    """For a module that bootstraps the CDK, which needs an account that no other test has used."""
+    folder = tmp_path_factory.mktemp("ministack")
+    with run_ministack(folder, sys.executable, bedrock_server.url) as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def forms(tmp_path_factory):
     """The assembly of each form of the stack, synthesized once for all test processes."""

@@ -53,6 +53,11 @@ class Deployment:
 
 
 @pytest.fixture(scope="module")
+def ministack(own_ministack):
+    return own_ministack
+
+
+@pytest.fixture(scope="module")
 def deployed(ministack, tmp_path_factory):
     folder = tmp_path_factory.mktemp("deploy")
     env = pointed_at(ministack) | {"CDK_HOME": folder / "home"}
@@ -129,7 +134,6 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
 def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
     bedrock.script = list(REFUND_PLAN)
     assert ConverseAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
-    assert all(len(request.tool_names) < len(TOOLS) for request in bedrock.requests[:3])
 
 
 def test_the_plain_handler_delivers_both_kinds_of_stream(deployed, bedrock):

@@ -28,6 +28,11 @@ GARDEN = [
 ]
 
 
+@pytest.fixture(scope="module")
+def ministack(own_ministack):
+    return own_ministack
+
+
 def test_an_upgrade_loses_nothing_and_two_agents_then_run_side_by_side(
     ministack, bedrock, artifacts, tmp_path, monkeypatch
 ):
