@@ -29,15 +29,17 @@ from tests.support.turns import Turn
 from toolmask.core.json_data import Json
 from toolmask.protocols.tools import read_tools
 
-_CLAUDE, _WARM_UP, _SYSTEM = "claude-haiku-5-5", 3, filler(10_000)
-_SETS = ("livemcp", "mcp-servers")
+CLAUDE, _WARM_UP, _SYSTEM = "claude-haiku-5-5", 3, filler(10_000)
+HEADERS = {"x-api-key": KEY, "content-type": "application/json", "anthropic-version": "2023-06-01"}
+_TOOL_SECONDS = 0.2  # What the agent does between two steps.
+SETS = ("livemcp", "mcp-servers")
 
 
 @dataclass(frozen=True)
 class Case:
     client: str = "messages"
     service: Any = AnthropicStandIn
-    model: str = _CLAUDE
+    model: str = CLAUDE
     streams: bool = False
     has_peers: bool = False
     tools: int = 0
@@ -46,7 +48,7 @@ class Case:
 
 
 _BEDROCK, _GPT = (
-    Case(service=BedrockStandIn, model=f"us.anthropic.{_CLAUDE}"),
+    Case(service=BedrockStandIn, model=f"us.anthropic.{CLAUDE}"),
     Case("responses", OpenAIStandIn, "gpt-5.4"),
 )
 CASES = {
@@ -96,20 +98,24 @@ class Timed:
         def answering(*request: Any) -> Any:
             status, headers, reply = answer(*request)
             reply = reply if isinstance(reply, dict | bytes) else [*reply]
+            self.calls += 1
             self.seconds += time.perf_counter() - self._started
             return status, headers, reply
 
         service.read, service.answer = reading, answering
 
     def expect(self, step: Step) -> None:
-        self.seconds = 0
+        self.seconds = self.calls = 0
         self._service.respond = lambda received: Turn(step.calls, step.text)
 
 
 def measure(
     case: Case, folder: Path, count: int, scratch: Path, peers: Path | None
 ) -> dict[str, list[float]]:
-    """Milliseconds over the request sent direct. Each goes to all targets, in a shuffled order."""
+    """Milliseconds over the request sent direct. Each goes to all targets, in a shuffled order.
+
+    A step with an extra model call is left out: the bill's benchmark counts those.
+    """
     tools, logs = traffic(folder, count)
     copies = (
         function(f"{t['function']['name'][:50]}_{n}", t["function"]["description"])
@@ -120,11 +126,6 @@ def measure(
         [*chain(*logs[n : n + case.joined])] for n in range(_WARM_UP, len(logs), case.joined)
     ]
     added, shuffle = defaultdict[str, list[float]](list), random.Random(0).shuffle
-    headers = {
-        "x-api-key": KEY,
-        "content-type": "application/json",
-        "anthropic-version": "2023-06-01",
-    }
     with ExitStack() as stack:
         service = stack.enter_context(case.service())
         os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"], timed = service.url, Timed(service)
@@ -138,6 +139,7 @@ def measure(
             "0",
         )
         options += "--select-seconds", "300", "--state", str(scratch / str(time.time_ns()))
+        options += "--loading", "append"  # The slower way, whatever the stand-in's usage says.
         # The floor passes the client's own request to a service that speaks its protocol.
         own = {"messages": AnthropicStandIn, "converse": BedrockStandIn}.get(
             case.client, OpenAIStandIn
@@ -152,12 +154,13 @@ def measure(
         for peer in (litellm, headroom) if peers and case.has_peers else ():
             assert peers
             urls[peer.__name__] = stack.enter_context(peer(peers, scratch, service.url, case.model))
-        http = stack.enter_context(httpx2.Client(timeout=600, headers=headers))
+        http = stack.enter_context(httpx2.Client(timeout=600, headers=HEADERS))
         for number, log in enumerate(logs):
             clients = {
                 name: CLIENTS[case.client](case.model, _SYSTEM, tools, True) for name in urls
             }
             for step in log:
+                time.sleep(_TOOL_SECONDS)
                 shuffle(order := [*urls])
                 times = {}
                 for name in order:
@@ -173,11 +176,14 @@ def measure(
                     started = time.perf_counter()
                     answer = http.post(urls[name] + path, content=content).raise_for_status()
                     times[name] = 1000 * (time.perf_counter() - started - clock.seconds)
+                    if name == "ours":
+                        is_timed = number >= _WARM_UP and clock.calls == 1
+                        assert not is_timed or answer.headers["x-toolmask-reason"] == "appended"
                     client.take(
                         client.assembled(answer.text) if case.streams else answer.json(),
                         step.results,
                     )
-                for name in urls if number >= _WARM_UP else ():
+                for name in urls if is_timed else ():
                     added[name].append(times[name] - times["direct"])
                     added["new words"] += (
                         added["ours"][-1:] if name == "ours" and step.heard else []
@@ -188,9 +194,7 @@ def measure(
 @click.command(help=__doc__)
 @data_argument
 @click.option("--only", multiple=True, default=[""], help="The cases whose names hold this.")
-@click.option(
-    "--sets", multiple=True, default=_SETS, type=click.Choice([*_SETS, "bfcl-multi-turn"])
-)
+@click.option("--sets", multiple=True, default=SETS, type=click.Choice([*SETS, "bfcl-multi-turn"]))
 @click.option("--conversations", "count", default=23)
 @click.option("--peers", type=click.Path(path_type=Path), help="A folder to install the peers in.")
 @click.option("--isolated", is_flag=True, hidden=True)

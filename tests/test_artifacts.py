@@ -72,7 +72,7 @@ def test_with_no_logs_it_holds_the_vectors_so_that_no_tool_is_embedded(
     expected, embedded, encode = selector.select(REFUND, TOOLS), [], Encoder.encode
     monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
     assert Selector.load(tmp_path).select(REFUND, TOOLS) == expected
-    assert embedded == [REFUND, *clauses(REFUND)]
+    assert sorted(embedded) == sorted([REFUND, *clauses(REFUND)])
 
 
 @pytest.mark.parametrize("writes_before_the_interrupt", [0, 1])

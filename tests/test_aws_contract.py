@@ -28,8 +28,10 @@ from tests.support.gateway import bearer, make_patient, running
 from tests.support.samples import MODEL, REFUND, TOOLS, UNRELATED, user
 from tests.support.standins import aws_error
 from toolmask import Selector
+from toolmask.aws import aws_client
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
+from toolmask.transports.dynamodb import DynamoDbCalls
 from toolmask_cdk.lambdas.authorizer import authorizer
 from toolmask_cdk.lambdas.gateway import cost_report
 
@@ -80,6 +82,13 @@ def run(forms, ministack, bedrock_server, artifacts):
                 calls.update((name, *needed(client, operation, parameters, names)) for name in role)
             return send(client, operation, parameters)
 
+        call_table = DynamoDbCalls.__call__
+
+        def recorded_table(self, operation, **parameters):
+            client = aws_client("dynamodb")
+            calls.update((name, *needed(client, operation, parameters, names)) for name in role)
+            return call_table(self, operation, **parameters)
+
         def become(function):
             role[:] = [f"${{{function}Role}}"]
             for name, value in form.variables(form.function(function)).items():
@@ -91,6 +100,7 @@ def run(forms, ministack, bedrock_server, artifacts):
             become("Gateway")
 
         patch.setattr(botocore.client.BaseClient, "_make_api_call", recorded)
+        patch.setattr(DynamoDbCalls, "__call__", recorded_table)
         make_patient(patch)
         bedrock_server.reset()
         with redirect_stdout(output):

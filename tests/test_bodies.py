@@ -1,11 +1,14 @@
 """A body reads and writes as plain JSON does, whatever is remembered of its catalog."""
 
+import asyncio
 import json
+import threading
 
 import pytest
 
 from tests.support.samples import CONVERSE_TOOLS, TOOLS, user
 from toolmask import InputError
+from toolmask.core.threads import quickly
 from toolmask.protocols.bodies import read_body, written
 
 BODIES = {
@@ -30,6 +33,21 @@ def test_a_known_catalog_changes_nothing(name):
 def test_a_catalog_is_parsed_once():
     first, second = (read_body(json.dumps({"tools": TOOLS, "n": n}).encode()) for n in range(2))
     assert first["tools"] is second["tools"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "is_quick"),
+    [([user("Hi")], True), ([user("Hi " * 100_000)], False), ([user("Hi")] * 2000, False)],
+)
+def test_only_a_small_request_over_a_known_catalog_is_read_on_the_event_loop(messages, is_quick):
+    tools = [{"name": f"first_of_{len(str(messages))}"}, *TOOLS]
+    content = json.dumps({"tools": tools, "messages": messages}).encode()
+
+    def is_on_loop():
+        assert read_body(content)["messages"] == messages
+        return threading.current_thread() is threading.main_thread()
+
+    assert [asyncio.run(quickly(is_on_loop)) for _ in range(2)] == [False, is_quick]
 
 
 def test_a_fault_beside_a_known_catalog_is_still_found():

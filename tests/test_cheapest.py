@@ -6,7 +6,16 @@ import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.prompt_cache import PromptCache
-from tests.support.samples import CONVERSE_TOOLS, MODEL, NAMES, REFUND, REFUND_PLAN, UNRELATED, user
+from tests.support.samples import (
+    CONVERSE_TOOLS,
+    MODEL,
+    NAMES,
+    REFUND,
+    REFUND_PLAN,
+    TOOLS,
+    UNRELATED,
+    user,
+)
 from tests.support.turns import Turn
 
 POINT = {"cachePoint": {"type": "default"}}
@@ -201,6 +210,15 @@ def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
         *[("control", [UNRELATED]), ("control", [])],
         *[("appended", [])] * 2,
     ]
+
+
+def test_a_conversation_that_keeps_all_tools_is_not_ranked_again(serve, bedrock, records):
+    bedrock.script = NAMES[:2]
+    OpenAIAgent(serve("--loading", "auto"), tools=TOOLS[:8]).run()
+    first, *later = records()
+    assert {record["reason"] for record in (first, *later)} == {"all tools cheaper"}
+    assert "select_ms" in first
+    assert [("select_ms" in r, r["method"]) for r in later] == [(False, "untrained")] * 2
 
 
 @pytest.mark.parametrize(

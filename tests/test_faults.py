@@ -16,6 +16,7 @@ from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, functio
 from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import Selector
+from toolmask.core.threads import needs_thread
 from toolmask.selection.encoder import Encoder
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.vectors import StoredVectors
@@ -50,7 +51,9 @@ def test_a_failing_selector_shows_every_tool(serve, bedrock, monkeypatch, target
 
 
 def test_a_hanging_selector_is_not_waited_for(serve, bedrock, monkeypatch, hang):
-    monkeypatch.setattr("toolmask.selector.Selector.select_from", hang)
+    monkeypatch.setattr(
+        "toolmask.selector.Selector.select_from", lambda *_: needs_thread() or hang()
+    )
     agent = OpenAIAgent(serve("--select-seconds", "0.01"))
     assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "selector slow")
 

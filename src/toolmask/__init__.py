@@ -1,11 +1,16 @@
 """Show an LLM agent only the tools that its next step needs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from toolmask.clients import with_key
 from toolmask.core.errors import InputError, SetupError, ToolmaskError
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason, Selection
 from toolmask.selection.counts import Counts
-from toolmask.selector import Selector
+
+if TYPE_CHECKING:
+    from toolmask.selector import Selector
 
 __all__ = [
     "Counts",
@@ -18,3 +23,10 @@ __all__ = [
     "Usage",
     "with_key",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`Selector` brings numpy, which the command and the server set up before they import it."""
+    if name != "Selector":
+        raise AttributeError(f"module 'toolmask' has no attribute {name!r}")
+    return import_module("toolmask.selector").Selector

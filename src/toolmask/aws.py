@@ -9,15 +9,18 @@ from functools import lru_cache
 from typing import Any
 
 import botocore.session
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from toolmask.core.errors import SetupError
 from toolmask.core.record import AwsCall, note_call
+from toolmask.core.threads import needs_thread
 
 _LOCK = threading.Lock()
-_TRACED = ("dynamodb", "s3", "sns")
-_RESOURCES = {"TableName": "table_name", "Bucket": "bucket_name", "TopicArn": "topic_arn"}
+_TRACED = ("s3", "sns")
+_RESOURCES = {"Bucket": "bucket_name", "TopicArn": "topic_arn"}
 
 
 def aws_client(
@@ -25,13 +28,11 @@ def aws_client(
     seconds: float = 60,
     attempts: int = 3,
     region: str | None = None,
-    checks: bool = True,
 ) -> Any:
-    """`seconds` is the wait for a connection, and for each read. `checks` are of parameters."""
+    """`seconds` is the wait for a connection, and for each read."""
     config = Config(
         connect_timeout=seconds,
         read_timeout=seconds,
-        parameter_validation=checks,
         max_pool_connections=64,
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
@@ -54,8 +55,6 @@ def aws_client(
 
 def _begin(params: dict[str, Any], model: Any, context: dict[str, Any], **_: object) -> None:
     resource = {name: params[key] for key, name in _RESOURCES.items() if key in params}
-    if tables := params.get("RequestItems"):
-        resource["table_name"] = next(iter(tables))
     context["traced"] = str(model.service_model.service_id), model.name, resource, time.time()
 
 
@@ -67,6 +66,12 @@ def _end(context: dict[str, Any], http_response: Any = None, **_: object) -> Non
 
 def aws_credentials() -> Any:
     return _session().get_credentials()
+
+
+def sign(request: AWSRequest, credentials: Any, service: str, region: str) -> None:
+    if getattr(credentials, "refresh_needed", bool)():
+        needs_thread()
+    SigV4Auth(credentials.get_frozen_credentials(), service, region).add_auth(request)
 
 
 def forget_settings() -> None:

@@ -11,6 +11,8 @@ from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache
 
+from toolmask.core.threads import needs_thread
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _MOST_BYTES, _ENTRY_BYTES = 192 * 2**20, 1000
@@ -58,6 +60,7 @@ def _remembered(key: Hashable, size: int, work_out: Callable[[], Any]) -> Any:
     with _LOCK:
         if entry := _KEPT.get(key):
             return entry[0]
+    needs_thread()
     if kind := _MARKED.get(type(value := work_out())):
         value = kind(value)
         value.mark, value.size = object(), size

@@ -81,5 +81,5 @@ class Selection:
     def unranked(cls, definitions: list[Any], tools: ToolSet, reason: Reason) -> "Selection":
         """Every tool, at even odds."""
         names = list(tools.names)
-        ranking = [(name, 1 / len(names)) for name in names]
+        ranking = [*dict.fromkeys(names, 1 / max(len(names), 1)).items()]
         return cls(definitions, ranking, reason, names, names, tools.tokens, tools.tokens)

@@ -12,7 +12,7 @@ from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json, summed
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
-from toolmask.core.threads import in_thread
+from toolmask.core.threads import in_thread, quickly
 from toolmask.gateway.delivery import Answer, Delivery
 from toolmask.gateway.planning import Plan
 from toolmask.gateway.preparing import Prepared, prepare
@@ -101,9 +101,8 @@ class Calls:
 
     async def _prepared(self, state: State) -> tuple[State, Prepared]:
         try:
-            return state, await in_thread(
-                partial(prepare, self._plan, state, self._upstream, self._held)
-            )
+            work = partial(prepare, self._plan, state, self._upstream, self._held)
+            return state, await quickly(work, self._plan.call.is_small)
         except Exception as error:
             if not state.mask.layout:
                 raise

@@ -7,7 +7,7 @@ from functools import partial
 
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
-from toolmask.core.threads import in_thread
+from toolmask.core.threads import quickly
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
@@ -34,7 +34,9 @@ class Gateway:
         # A body with two `model` fields must not let the service choose the other one.
         is_limited = planner.models.allowed or live.release.models
         call = replace(call, model=model, content=None if is_limited else call.content)
-        request = await in_thread(lambda: Request.read(call, caller_key, self.tool_sets))
+        request = await quickly(
+            partial(Request.read, call, caller_key, self.tool_sets), call.is_small
+        )
         plan = await planner.plan(request, live, record)
         calls = Calls(plan, planner.upstream, planner.selector(live), delivery, record)
         try:
@@ -50,7 +52,7 @@ class Gateway:
         if request.tools.names:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
-        if outcome.calls:
+        if outcome.calls and record.select_ms is not None:
             planner.selector(live).expect(delivery.text, request.tools)
 
     async def _remember(

@@ -4,11 +4,10 @@ import asyncio
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
 
 from cachetools import LRUCache, TTLCache
 
-from toolmask.core.conversation import Conversation
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Carrier
@@ -38,6 +37,7 @@ from toolmask.policy.routing import Routing
 from toolmask.policy.rules import Policy, Rules
 from toolmask.policy.situation import FINDER, Mask, Situation
 from toolmask.protocols.bridge import ModelCall
+from toolmask.selection.counts import Counts
 from toolmask.upstreams.upstream import Upstream
 
 _ACCOUNTS = 1024
@@ -91,8 +91,29 @@ class Planner:
         return live, model
 
     async def plan(self, request: Request, live: LiveRelease, record: Record) -> Plan:
-        situation, recalled = await self._situation(request, live, record)
+        tools, selector = request.tools, self.selector(live)
+        recalled, counts = await asyncio.gather(
+            self.sessions.recall(request, record), self.counts(request.agent, tools, record)
+        )
+        selector.note(request.conversation, record)
+        # A caller's own find_tools is how its model reaches for more, so it is never hidden.
+        required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
+        ranked = partial(
+            selector.recorded,
+            request.conversation,
+            request.definitions,
+            tools,
+            required,
+            counts,
+            record,
+            request.call.is_small,
+        )
+        unranked = Selection.unranked(request.definitions, tools, Reason.ALL_CHEAPER)
+        selection = await ranked() if self.routing else unranked
+        situation = await self._situation(request, live, recalled, selection, required)
         policy = policy_for(replace(self.rules, policy=self._policy(situation, live)))
+        if selection is unranked and policy.needs_ranking(situation):
+            situation = replace(situation, selection=await ranked())
         record.model, record.policy = situation.model, policy.rules.policy
         if not situation.profile.is_known:
             record.no_profile = True
@@ -146,39 +167,18 @@ class Planner:
             is_under_it = share >= 1 or random.random() < share
         return self.policy(live) if is_under_it else Policy.CACHE
 
-    async def ranked(
-        self,
-        agent: str,
-        selector: TimedSelector,
-        conversation: Conversation,
-        definitions: list[Any],
-        tools: ToolSet,
-        always: Names,
-        record: Record,
-    ) -> Selection:
-        counts = await self.learning.counts(agent, tools, record) if self.learning else None
-        return await selector.recorded(conversation, definitions, tools, always, counts, record)
+    async def counts(self, agent: str, tools: ToolSet, record: Record) -> Counts | None:
+        return await self.learning.counts(agent, tools, record) if self.learning else None
 
     async def _situation(
-        self, request: Request, live: LiveRelease, record: Record
-    ) -> tuple[Situation, Recalled]:
+        self,
+        request: Request,
+        live: LiveRelease,
+        recalled: Recalled,
+        selection: Selection,
+        required: Names,
+    ) -> Situation:
         tools, conversation = request.tools, request.conversation
-        # A caller's own find_tools is how its model reaches for more, so it is never hidden.
-        required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
-        selected = self.ranked(
-            request.agent,
-            self.selector(live),
-            conversation,
-            request.definitions,
-            tools,
-            required,
-            record,
-        )
-        if tools.names or request.continues:
-            remembered = self.sessions.recall(request, record)
-            selection, recalled = await asyncio.gather(selected, remembered)
-        else:
-            selection, recalled = await selected, Recalled()
         model = await self._model(request, selection, recalled.previous)
         model = model if self.models.allows(model, live.release.models) else request.call.model
         profile, now, same = await self._profile(request, model), self.clock(), recalled.same
@@ -226,7 +226,7 @@ class Planner:
             has_several_choices=request.has_several_choices,
             last_call=next(reversed(conversation.calls), None),
             last_call_failed=conversation.last_call_failed,
-        ), recalled
+        )
 
     async def _model(self, request: Request, selection: Selection, previous: Step | None) -> str:
         named = request.call.model

@@ -10,6 +10,7 @@ from toolmask.core.json_data import Json
 from toolmask.core.keys import key_name
 from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason
+from toolmask.core.threads import needs_thread
 from toolmask.core.tool import NO_TOOLS, Names, ToolSet
 from toolmask.gateway import finder
 from toolmask.gateway.lineage import Lineage, digest
@@ -103,6 +104,7 @@ class Request:
         return digest(self.caller_key, self.call.model, self.tools.digest)[:16]
 
     def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
+        needs_thread()  # Nothing is remembered of such a list.
         tools, protocol = self.tools.by_name, self.call.protocol
         places = {tool.position for tool in tools.values()}
         entries = [[] if i in places else [entry] for i, entry in enumerate(self.definitions)]

@@ -42,15 +42,12 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
 
     live = await planner.releases.of(agent := key_name(caller_key))
     pinned = planner.rules.pinned(tools)
-    selection = await planner.ranked(
-        agent,
+    timed, counts = (
         planner.selector(live).waiting(_NEW_CATALOG_SECONDS),
-        whole,
-        definitions,
-        tools,
-        pinned,
-        record,
+        await planner.counts(agent, tools, record),
     )
+    timed.note(whole, record)
+    selection = await timed.recorded(whole, definitions, tools, pinned, counts, record)
     if history is None:
         names = selection.offered
         selection = replace(selection, tools=definitions, names=names, reason=Reason.SESSION_LOST)

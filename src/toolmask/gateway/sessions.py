@@ -39,6 +39,8 @@ class Sessions:
         self._seconds, self._writes_fail = seconds, False
 
     async def recall(self, request: Request, record: Record) -> Recalled:
+        if not (request.tools.names or request.continues):
+            return Recalled()
         own = self._guarded(lambda: self._store.steps(request.lineage.own.id, _VARIANTS), record)
         if request.lineage.previous or request.continues:
             same, found = await asyncio.gather(

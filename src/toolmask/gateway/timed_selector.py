@@ -9,7 +9,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
-from toolmask.core.threads import Threads
+from toolmask.core.threads import Threads, quickly
 from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
 from toolmask.gateway.live import LiveRelease
@@ -43,6 +43,7 @@ class TimedSelector:
         tools: ToolSet,
         always: Collection[str] = (),
         counts: Counts | None = None,
+        is_small: bool = False,
     ) -> Selection:
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
@@ -52,12 +53,20 @@ class TimedSelector:
             selector.select_from, conversation, definitions, tools, always, counts, self._seconds
         )
         try:
-            return await _THREADS.run(work, self._seconds + self._waits.ranking)
+            timed = partial(_THREADS.run, seconds=self._seconds + self._waits.ranking)
+            return await quickly(work, is_small, timed)
         except Exception as error:
             _log.error("selection failed with %s; showing every tool", type(error).__name__)
             is_slow = isinstance(error, TimeoutError)
             reason = Reason.SELECTOR_SLOW if is_slow else Reason.SELECTOR_FAILED
             return Selection.unranked(definitions, tools, reason)
+
+    def note(self, conversation: Conversation, record: Record) -> None:
+        """What is logged whether or not there is a ranking."""
+        record.history_length = len(conversation.calls)
+        if selector := self._live.selector:
+            record.method, record.artifact = selector.artifact.method, selector.version
+        record.artifact_fault = True if self._live.fault else None
 
     async def recorded(
         self,
@@ -67,14 +76,14 @@ class TimedSelector:
         always: Collection[str],
         counts: Counts | None,
         record: Record,
+        is_small: bool = False,
     ) -> Selection:
-        if selector := self._live.selector:
-            record.method, record.artifact = selector.artifact.method, selector.version
-        record.artifact_fault = True if self._live.fault else None
         with record.timing("select"):
-            selection = await self.select(conversation, definitions, tools, always, counts)
+            selection = await self.select(
+                conversation, definitions, tools, always, counts, is_small
+            )
         record.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
-        record.fallback_level, record.history_length = selection.level, len(conversation.calls)
+        record.fallback_level = selection.level
         record.offered, record.shortlisted = len(selection.offered), len(selection.names)
         record.confidence = round(selection.ranking[0][1], 3) if selection.ranking else None
         record.learned_from = selection.learned_from or None

@@ -49,6 +49,10 @@ class MaskPolicy(ABC):
             return Mask(names, Reason.ALLOWED_TOOLS)
         return self.listed(situation, account)
 
+    def needs_ranking(self, situation: Situation) -> bool:
+        """Asked before there is one."""
+        return True
+
     def keeps(self, layout: Layout, situation: Situation) -> bool:
         return False
 

@@ -15,10 +15,19 @@ _CHANGES_PER_CALL = 0.4
 _MOST_UNCOVERED = 0.08
 _FEWEST_TOOLS = 4
 _BROKEN = (Reason.NO_ARTIFACT, Reason.SELECTOR_FAILED, Reason.SELECTOR_SLOW)
+_SETTLED = (Reason.ALL_CHEAPER, Reason.SIGNED_THINKING, Reason.FALLBACK, Reason.SESSION_LOST)
 
 
 class Cheapest(MaskPolicy):
     places_cache_points = True
+
+    def needs_ranking(self, situation: Situation) -> bool:
+        """A conversation that could have been appended to, and was not, keeps all its tools."""
+        previous = situation.previous
+        if not previous or situation.layout or not situation.tools.is_whole(previous.shown):
+            return True
+        is_settled = situation.carriers or situation.bound_thinking or situation.will_think
+        return not (self._may_append and is_settled and previous.reason in _SETTLED)
 
     def keeps(self, layout: Layout, situation: Situation) -> bool:
         return self._may_append and layout.carrier in situation.carriers

@@ -14,6 +14,7 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.memo import catalog_of, is_marked, per_catalog
 from toolmask.core.shapes import expect, parse_json
+from toolmask.core.threads import needs_thread
 
 _SOURCE = "the request body"
 _SPLIT = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -22,13 +23,18 @@ _parse = partial(parse_json, source=_SOURCE)
 _TOOLS = re.compile(rb'"tools"\s{0,9}:\s{0,9}(?=\[)')
 _GAP = f'"{secrets.token_hex()}"'.encode()
 _START_BYTES = 1000
+# Within these, all that is done with a request takes milliseconds. A known catalog counts apart.
+_SMALL_BYTES, _SMALL_OBJECTS, _SMALL_WITH_CATALOG = 2**18, 1500, 2**22
 _BY_START, _LOCK = LRUCache[bytes, bytes](32 * 2**20, len), threading.Lock()
 
 
 def read_body(content: bytes) -> Json:
+    if len(content) > _SMALL_WITH_CATALOG:
+        needs_thread()
     try:
-        return _around_known_catalog(content) or _fields(content, 1)
+        return _around_known_catalog(content) or _fields(_weighed(content), 1)
     except (InputError, RecursionError, ValueError):
+        needs_thread()
         # Slower, but it takes all that services do, such as half an emoji, or names the fault.
         return expect(_parse(content), dict, _SOURCE)
 
@@ -42,8 +48,14 @@ def _around_known_catalog(content: bytes) -> Json | None:
     if not (known and content.startswith(known, start)):
         return None
     unplaced = [known]
-    fields = _fields(content[:start] + _GAP + content[start + len(known) :], 1, unplaced)
+    fields = _fields(_weighed(content[:start] + _GAP + content[start + len(known) :]), 1, unplaced)
     return None if unplaced else fields  # They were some other object's tools.
+
+
+def _weighed(content: bytes) -> bytes:
+    if len(content) > _SMALL_BYTES or content.count(b"{") > _SMALL_OBJECTS:
+        needs_thread()
+    return content
 
 
 def _fields(content: bytes | msgspec.Raw, depth: int, cut: list[bytes] | None = None) -> Json:
@@ -64,7 +76,6 @@ def _fields(content: bytes | msgspec.Raw, depth: int, cut: list[bytes] | None = 
 
 
 def written(body: Json) -> bytes:
-    """As `compact_json` would write it."""
     return b"".join(_pieces(body))
 
 
@@ -78,4 +89,7 @@ def _pieces(fields: Json) -> Iterator[bytes]:
 
 @per_catalog
 def _encoded(value: Any) -> bytes:
-    return compact_json(value).encode()
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # Half an emoji can only be sent as an escape.
+        return compact_json(value).encode()

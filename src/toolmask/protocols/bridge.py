@@ -39,6 +39,8 @@ class ModelCall:
     """In the client's protocol, so that fields we do not know survive."""
     content: bytes | None = field(default=None, repr=False)
     """That body as it came, to be sent if nothing is changed."""
+    is_small: bool = False
+    """Whether it is so quick to read that it needs no thread."""
     streams: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The client's, of which its protocol's own go to a service of that protocol."""
@@ -69,7 +71,7 @@ def _strict(tools: Sequence[object]) -> list[str]:
 
 
 class Bridge:
-    """Making one reads the whole request, so it belongs on a thread. Raises InputError."""
+    """Making one reads the whole request. Raises InputError."""
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from toolmask.core.json_data import compact_json
 from toolmask.core.memo import is_marked, per_catalog
 from toolmask.core.shapes import check_depth
+from toolmask.core.threads import needs_thread
 from toolmask.core.tool import ToolSet
 from toolmask.protocols.tools import quick_name, read_tools
 
@@ -51,6 +52,7 @@ class ToolSets:
         return entry.tools
 
     def _entry(self, definitions: list[Any]) -> _Entry:
+        needs_thread()
         if not is_marked(definitions):
             check_depth(definitions, "tools")
         digest = _digest(definitions)

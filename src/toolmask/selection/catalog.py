@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 from cachetools import LRUCache
 
+from toolmask.core.threads import needs_thread
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
-from toolmask.selection.text import clauses, ends, name_text, passages, stems
+from toolmask.selection.text import PASSAGE_CHARS, clauses, ends, name_text, passages, stems
 from toolmask.selection.tool_kinds import ToolKinds
 
 T = TypeVar("T")
@@ -57,6 +58,8 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
     with _LOCK:
         entry = _REMEMBERED.get(key)
     if entry is None:
+        if size > _QUICK_CHARS:
+            needs_thread()
         entry = work_out(), size + _ENTRY_BYTES
         with _LOCK:
             _REMEMBERED[key] = entry
@@ -143,13 +146,14 @@ class Catalog:
         """Of a request: the scores of each of its clauses, and what ToolKinds finds in it."""
 
         def work_out() -> tuple[Floats, Floats]:
-            scores = np.array([self.match(clause).scores for clause in clauses(text)])
+            needs_thread()
+            if len(parts := clauses(text)) > 1 and not self.by_words:
+                self._encoder.embed_ahead([passage for part in parts for passage in passages(part)])
+            whole, scores = self.match(text), np.array([self.match(part).scores for part in parts])
             return scores, self.kinds.asked_for(whole.text, whole.words)
 
-        whole = self.match(text)
-        return _remembered(
-            (self._identity, whole), 108 * self.size + 12 * len(whole.text), work_out
-        )
+        key = self._identity, passages(text), ends(text, 2 * PASSAGE_CHARS)
+        return _remembered(key, 108 * self.size + 12 * sum(map(len, key[1])), work_out)
 
     def likeness(self, weights: Floats) -> Floats:
         """Each tool's likeness to the other tools, summed with these weights."""

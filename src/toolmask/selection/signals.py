@@ -70,6 +70,7 @@ class Signals:
 
 
 def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
+    clause_scores, asked_for = catalog.asked(conversation.request)
     request = catalog.match(conversation.request)
     spoken = [m for m in conversation.messages if m.role in ("user", "assistant") and m.text]
     recent = [(m.role, catalog.match(m.text)) for m in reversed(spoken[-_RECENT_MESSAGES:])]
@@ -86,7 +87,6 @@ def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
     turn, earlier = catalog.rows(conversation.turn_calls), catalog.rows(conversation.earlier_calls)
     calls, kinds, named = earlier + turn, catalog.kinds, [*_named(conversation, catalog)]
     last_call = _marked(calls[-1:], catalog)
-    clause_scores, asked_for = catalog.asked(conversation.request)
     values = np.vstack(
         [
             request.scores,

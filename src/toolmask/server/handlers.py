@@ -181,6 +181,7 @@ def _call(protocol: Protocol, streams: bool | None, incoming: Incoming, body: Js
         model=model,
         body=body,
         content=incoming.content if is_plain else None,
+        is_small=incoming.is_small,
         streams=asks_to_stream if streams is None else streams,
         headers=_joined(incoming.request.headers.items()),
         credentials=incoming.caller.upstream_credentials,

@@ -17,7 +17,7 @@ from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Frame
 from toolmask.core.record import CURRENT, Record
-from toolmask.core.threads import in_thread
+from toolmask.core.threads import in_thread, quickly
 from toolmask.core.waits import Waits
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.bodies import read_body
@@ -37,10 +37,14 @@ class Incoming:
         self.request, self.record, self.framing, self._send = request, record, framing, send
         self.caller = Caller("", {})
         self.content = b""
-        self.is_streaming = False
+        self.is_streaming, self.is_small = False, True
 
     async def body(self) -> Json:
-        return await in_thread(lambda: read_body(self.content))
+        def as_large(read: Callable[[], Json]) -> Awaitable[Json]:
+            self.is_small = False
+            return in_thread(read)
+
+        return await quickly(lambda: read_body(self.content), otherwise=as_large)
 
     async def start(self, status: int, media_type: str) -> None:
         self.is_streaming = True

@@ -1,5 +1,6 @@
 """Steps and entries in a DynamoDB table. docs/gateway.md gives the item format."""
 
+import base64
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -7,10 +8,11 @@ from contextlib import contextmanager
 
 from botocore.exceptions import ClientError
 
-from toolmask.aws import aws_client, error_code, explained
+from toolmask.aws import error_code, explained
 from toolmask.core.errors import LimitError
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
+from toolmask.transports.dynamodb import DynamoDbCalls
 
 FORMAT_VERSION = 3
 _ADDED_SINCE_FORMAT_1: Json = {
@@ -24,7 +26,7 @@ _ADDED_SINCE_FORMAT_1: Json = {
     "setting": {"S": ""},
     "answer_id": {"S": ""},
     "request_id": {"S": ""},
-    "sealed": {"B": b""},
+    "sealed": {"B": ""},
 }
 
 
@@ -36,8 +38,7 @@ class DynamoDbStore:
         self._ttl_seconds = ttl_seconds
         self._clock, self._waiting = clock, threading.local()
         with explained(f"use the DynamoDB table {table}"):
-            # The answer waits for the write, so a slow table is given up on.
-            self._client = aws_client("dynamodb", seconds=1, attempts=1, checks=False)
+            self._call = DynamoDbCalls(table)
 
     def add(self, key: str, step: Step) -> None:
         now = int(self._clock())
@@ -59,7 +60,7 @@ class DynamoDbStore:
             "setting": {"S": step.setting},
             "answer_id": {"S": step.answer_id},
             "request_id": {"S": step.request_id},
-            **({"sealed": {"B": step.sealed}} if step.sealed else {}),
+            **({"sealed": _binary(step.sealed)} if step.sealed else {}),
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
         self._write(item)
@@ -73,7 +74,7 @@ class DynamoDbStore:
             del self._waiting.items
         batch = [{"PutRequest": {"Item": item}} for item in items.values()]
         try:
-            answer = self._client.batch_write_item(RequestItems={self._table: batch})
+            answer = self._call("BatchWriteItem", RequestItems={self._table: batch})
             batch = answer.get("UnprocessedItems", {}).get(self._table, [])
         except ClientError as error:
             # One item may be too large, or the role may be older than this code.
@@ -87,7 +88,7 @@ class DynamoDbStore:
             self._waiting.items[item["id"]["S"], item["step"]["N"]] = item
             return
         try:
-            self._client.put_item(TableName=self._table, Item=item)
+            self._call("PutItem", TableName=self._table, Item=item)
         except ClientError as error:
             if "size has exceeded" in str(error):
                 raise LimitError("the step is over DynamoDB's limit for an item") from error
@@ -101,18 +102,19 @@ class DynamoDbStore:
         item = {
             "id": {"S": key},
             "step": {"N": str(position)},
-            "content": {"B": content},
+            "content": _binary(content),
             "expires_at": {"N": str(int(self._clock()) + seconds)},
         }
         self._write(item)
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
         items = self._query(key, limit, (">", after))
-        return [(int(item["step"]["N"]), item["content"]["B"]) for item in items]
+        return [(int(item["step"]["N"]), base64.b64decode(item["content"]["B"])) for item in items]
 
     def count(self, key: str, amount: int, seconds: int) -> int:
         end = int(self._clock()) + seconds
-        item = self._client.update_item(
+        item = self._call(
+            "UpdateItem",
             TableName=self._table,
             Key={"id": {"S": key}, "step": {"N": "0"}},
             UpdateExpression="ADD amount :amount SET expires_at = :end",
@@ -122,7 +124,8 @@ class DynamoDbStore:
         return int(item["amount"]["N"])
 
     def _query(self, key: str, limit: int, bound: tuple[str, int] | None) -> list[Json]:
-        items = self._client.query(
+        items = self._call(
+            "Query",
             TableName=self._table,
             KeyConditionExpression="id = :id" + (f" AND step {bound[0]} :step" if bound else ""),
             ExpressionAttributeValues={":id": {"S": key}}
@@ -134,6 +137,10 @@ class DynamoDbStore:
         # DynamoDB goes on returning an expired item for up to a few days.
         now = self._clock()
         return [item for item in reversed(items) if int(item["expires_at"]["N"]) > now]
+
+
+def _binary(content: bytes) -> Json:
+    return {"B": base64.b64encode(content).decode()}
 
 
 def _names(names: Iterable[str]) -> Json:
@@ -158,5 +165,5 @@ def _step(stored: Json) -> Step:
         setting=item["setting"]["S"],
         answer_id=item["answer_id"]["S"],
         request_id=item["request_id"]["S"],
-        sealed=item["sealed"]["B"],
+        sealed=base64.b64decode(item["sealed"]["B"]),
     )

@@ -10,13 +10,15 @@ from functools import cached_property, lru_cache
 from typing import Protocol
 
 import httpx2
-from botocore.eventstream import EventStreamBuffer, ParserError
+from botocore.eventstream import EventStreamHeaderParser
 
 from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Frame
 
 _STRING_HEADER = 7
+_PRELUDE_BYTES, _MOST_EVENT_BYTES = 12, 25 * 2**20
+_GARBLED = "the model service's stream is garbled"
 
 
 class Framing(Protocol):
@@ -93,17 +95,37 @@ SSE, EVENT_STREAM, CHUNKS = ServerSentEvents(), EventStream(), Chunks()
 
 async def aws_events(response: httpx2.Response) -> AsyncGenerator[tuple[str, bytes, bool]]:
     """The name and payload of each, and whether it is an exception."""
-    frames = EventStreamBuffer()
+    waiting = bytearray()  # botocore's own buffer takes longer than all else that an event needs.
     async for data in response.aiter_bytes():
-        frames.add_data(data)
-        try:
-            for frame in frames:
-                headers, kind = frame.headers, frame.headers.get(":message-type")
-                name = headers.get(f":{kind}-type") or headers.get(":error-code") or ""
-                message = compact_json({"message": headers.get(":error-message")}).encode()
-                yield name, frame.payload or (message if kind != "event" else b""), kind != "event"
-        except ParserError as garbled:
-            raise RequestError(502, "the model service's stream is garbled") from garbled
+        waiting += data
+        while len(waiting) >= _PRELUDE_BYTES:
+            size, headers_size = struct.unpack(">II", _verified(waiting[:_PRELUDE_BYTES]))
+            if not _PRELUDE_BYTES + headers_size + 4 <= size <= _MOST_EVENT_BYTES:
+                raise RequestError(502, _GARBLED)
+            if len(waiting) < size:
+                break
+            content = _verified(waiting[:size])[_PRELUDE_BYTES:]
+            del waiting[:size]
+            name, message = _read_headers(content[:headers_size])
+            yield name, content[headers_size:] or message, bool(message)
+
+
+def _verified(data: bytearray) -> bytes:
+    """Without its checksum."""
+    if _checked(content := bytes(data[:-4])) != data:
+        raise RequestError(502, _GARBLED)
+    return content
+
+
+@lru_cache(maxsize=64)
+def _read_headers(content: bytes) -> tuple[str, bytes]:
+    """The event's name and, if it is an exception, the message that they give."""
+    with reading_reply():
+        headers = EventStreamHeaderParser().parse(content)
+    kind = headers.get(":message-type")
+    name = headers.get(f":{kind}-type") or headers.get(":error-code") or ""
+    message = compact_json({"message": headers.get(":error-message")}).encode()
+    return name, b"" if kind == "event" else message
 
 
 @lru_cache(maxsize=64)

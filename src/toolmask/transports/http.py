@@ -4,6 +4,7 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Protocol
 
@@ -88,11 +89,7 @@ class UrlTransport:
         self._http = Http(f"the model service at {self._url.netloc.decode()}")
 
     def open(self, request: Outgoing) -> AbstractAsyncContextManager[httpx2.Response]:
-        path, _, query = request.operation.partition("?")
-        base = self._url.path.rstrip("/") or "/v1"
-        path = f"{base.removesuffix('/v1')}{path}" if path.startswith("/") else f"{base}/{path}"
-        url = self._url.copy_with(path=path)
-        url = url.copy_merge_params(httpx2.QueryParams(query)) if query else url
+        url = _url_of(self._url, request.operation)
         headers = {**request.headers, **self._authentication(request.credentials)}
         return self._http.open(request.method, url, headers, request.content)
 
@@ -103,6 +100,15 @@ class UrlTransport:
             return own
         key = self._key or own.get("x-api-key") or bearer
         return {self._key_header: f"Bearer {key}" if self._key_header == "authorization" else key}
+
+
+@lru_cache(maxsize=64)
+def _url_of(service: httpx2.URL, operation: str) -> httpx2.URL:
+    path, _, query = operation.partition("?")
+    base = service.path.rstrip("/") or "/v1"
+    path = f"{base.removesuffix('/v1')}{path}" if path.startswith("/") else f"{base}/{path}"
+    url = service.copy_with(path=path)
+    return url.copy_merge_params(httpx2.QueryParams(query)) if query else url
 
 
 def passed_headers(response: httpx2.Response) -> dict[str, str]:

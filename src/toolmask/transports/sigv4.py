@@ -14,16 +14,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import httpx2
-from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 from cachetools import LRUCache
 
-from toolmask.aws import aws_client, aws_credentials, aws_setting, forget_settings
+from toolmask.aws import aws_client, aws_credentials, aws_setting, forget_settings, sign
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json
 from toolmask.core.record import AwsCall, note_call
-from toolmask.core.threads import in_thread
+from toolmask.core.threads import needs_thread, quickly
 from toolmask.transports.http import Http, Outgoing
 
 _PASSED_HEADERS = ("accept", "content-type", "x-amzn-bedrock-")
@@ -32,7 +31,7 @@ _OF_ONE_CALL = (
     *("amz-sdk-invocation-id", "amz-sdk-request", "x-amzn-trace-id"),
 )
 _SCOPE = re.compile(r"/([\w-]+)/([\w-]+)/aws4_request")
-_KNOWN = 256
+_KNOWN, _QUICK_BYTES = 256, 2**20
 
 
 class _Signed(Exception):
@@ -60,9 +59,7 @@ class _Known:
 
     def signed(self, content: bytes | None) -> Any:
         request = AWSRequest("POST", self.url, self.headers, content)
-        SigV4Auth(self.credentials.get_frozen_credentials(), self.service, self.region).add_auth(
-            request
-        )
+        sign(request, self.credentials, self.service, self.region)
         return _Sent("POST", self.url, dict(request.headers), content)
 
 
@@ -80,11 +77,13 @@ class AwsTransport:
         self._http = Http(title, _certificates())
         self._client: Any = None
         self._known = LRUCache[object, _Known](_KNOWN)
-        self._lock = threading.Lock()
+        self._lock, self._connecting = threading.Lock(), threading.Lock()
 
     @asynccontextmanager
     async def open(self, request: Outgoing) -> AsyncIterator[httpx2.Response]:
-        signed = await in_thread(lambda: self._sign(request))
+        signed = await quickly(
+            lambda: self._sign(request), len(request.content or b"") < _QUICK_BYTES
+        )
         headers = dict(signed.headers)
         start, status = time.time(), 0
         try:
@@ -103,6 +102,7 @@ class AwsTransport:
                 known = self._known.get(key)
             if known:
                 return known.signed(request.content)
+            needs_thread()
             getattr(self._connected(), request.operation)(Own=request, **self._parameters(request))
         except _Signed as signed:
             if known := _Known.of(signed.request):
@@ -119,7 +119,7 @@ class AwsTransport:
 
     def _connected(self) -> Any:
         """Made on first use: /v1/select needs no AWS account."""
-        with self._lock:
+        with self._connecting:
             if self._client is None:
                 client = aws_client(self._service, attempts=1)
                 client.meta.events.register("provide-client-params", _take_own)

@@ -77,8 +77,9 @@ class Converse(AwsErrors, Protocol):
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         # A cache point needs something before it, and masking may have taken that away.
-        kept = list(dropwhile(lambda entry: "cachePoint" in entry, tools))
-        return body | {"toolConfig": body["toolConfig"] | {"tools": kept}}
+        if tools and "cachePoint" in tools[0]:
+            tools = list(dropwhile(lambda entry: "cachePoint" in entry, tools))
+        return body | {"toolConfig": body["toolConfig"] | {"tools": tools}}
 
     def with_hint(self, body: Json, hint: str) -> Json:
         *earlier, last = body["messages"]
