@@ -67,9 +67,9 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
     return value
 
 
-def catalog_texts(tools: Sequence[Tool]) -> list[str]:
+def catalog_texts(tools: Sequence[Tool]) -> Iterator[str]:
     """Those that a catalog embeds."""
-    return [text for tool in tools for text in (name_text(tool.name), *_described(tool))]
+    return (text for tool in tools for text in (name_text(tool.name), *_described(tool)))
 
 
 def _described(tool: Tool) -> list[str]:
@@ -90,7 +90,8 @@ class Catalog:
         self.size = len(tools)
         self.names = [tool.name for tool in tools]
         self._rows = {tool.name: row for row, tool in enumerate(tools)}
-        names, described = [name_text(tool.name) for tool in tools], [*map(_described, tools)]
+        names = [name_text(tool.name) for tool in tools]
+        described = [[""]] * self.size if by_words else [*map(_described, tools)]
         self.embedded_texts = [*names, *(text for texts in described for text in texts)]
         vectors = np.array(
             [_NO_VECTOR if by_words else embed(text) for text in self.embedded_texts]
@@ -110,8 +111,8 @@ class Catalog:
             for t in tools
         ]
         self.words = Bm25([2 * n + stems(t) for n, t in zip(self.name_words, texts, strict=True)])
-        required = [ends(" ".join(_strings(tool.schema.get("required"))), most) for tool in tools]
-        self._suppliers = _Suppliers(required, self.name_words)
+        required = (ends(" ".join(_strings(tool.schema.get("required"))), most) for tool in tools)
+        self._suppliers = None if by_words else _Suppliers(required, self.name_words)
         self.kinds = ToolKinds(self.names)
         self.always_shown = [
             row
@@ -142,17 +143,17 @@ class Catalog:
         size = 12 * (self.size + sum(map(len, texts)))  # Its scores, and its words as objects.
         return _remembered((self._identity, texts), size, lambda: self._match_passages(texts))
 
-    def asked(self, text: str) -> tuple[Floats, Floats]:
+    def asked(self, text: str, by_clause: bool) -> tuple[Floats, Floats]:
         """Of a request: the scores of each of its clauses, and what ToolKinds finds in it."""
 
         def work_out() -> tuple[Floats, Floats]:
             needs_thread()
-            if len(parts := clauses(text)) > 1 and not self.by_words:
+            if len(parts := clauses(text) if by_clause else [text]) > 1 and not self.by_words:
                 self._encoder.embed_ahead([passage for part in parts for passage in passages(part)])
             whole, scores = self.match(text), np.array([self.match(part).scores for part in parts])
             return scores, self.kinds.asked_for(whole.text, whole.words)
 
-        key = self._identity, passages(text), ends(text, 2 * PASSAGE_CHARS)
+        key = self._identity, passages(text), ends(text, 2 * PASSAGE_CHARS), by_clause
         return _remembered(key, 108 * self.size + 12 * sum(map(len, key[1])), work_out)
 
     def likeness(self, weights: Floats) -> Floats:
@@ -161,7 +162,7 @@ class Catalog:
 
     def supply(self, weights: Floats) -> Floats:
         """How much each tool looks up what the weighted tools require."""
-        return self._suppliers.scores(weights)
+        return self._suppliers.scores(weights) if self._suppliers else np.zeros_like(weights)
 
     def _match_passages(self, texts: tuple[str, ...]) -> Match:
         words = [stems(text) for text in texts]
@@ -184,8 +185,8 @@ class Catalog:
 class _Suppliers:
     """Links `search_orders` to every tool that requires an `order_id`, by the word they share."""
 
-    def __init__(self, required: Sequence[str], name_words: Sequence[list[str]]) -> None:
-        self._size = len(required)
+    def __init__(self, required: Iterable[str], name_words: Sequence[list[str]]) -> None:
+        self._size = len(name_words)
         is_lookup = np.array([not _LOOKUP_VERBS.isdisjoint(words) for words in name_words])
         postings = Bm25(name_words).postings
         word_ids = {word: i for i, word in enumerate(postings)}

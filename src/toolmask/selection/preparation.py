@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -36,14 +37,16 @@ class Prepared:
         with self._lock:
             if seconds is None or self._encoder.knows(catalog_texts(self._tools)):
                 return self.whole or self._embed()
-            if not self._by_words:
-                self._by_words = Catalog(self._tools, self._encoder, by_words=True)
+            due = time.monotonic() + seconds
+            by_words = self._by_words = self._by_words or Catalog(
+                self._tools, self._encoder, by_words=True
+            )
             if not self._embedding and _UNDER_WAY.acquire(blocking=False):
                 self._embedding = threading.Thread(target=self._embed_aside, daemon=True)
                 self._embedding.start()
-            embedding, by_words = self._embedding, self._by_words
+            embedding = self._embedding
         if embedding:
-            embedding.join(seconds)
+            embedding.join(due - time.monotonic())
         return self.whole or by_words
 
     def _embed_aside(self) -> None:
@@ -62,7 +65,7 @@ class Prepared:
         return self.whole
 
     def _vectors(self) -> Iterator[tuple[str, Floats]]:
-        texts = catalog_texts(self._tools)
+        texts = [*catalog_texts(self._tools)]
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = texts[start : start + _TEXTS_AT_ONCE]
             if self._encoder.knows(part):

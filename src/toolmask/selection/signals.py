@@ -69,8 +69,9 @@ class Signals:
     """The rows of the tools to show whatever their score."""
 
 
-def read_signals(conversation: Conversation, catalog: Catalog) -> Signals:
-    clause_scores, asked_for = catalog.asked(conversation.request)
+def read_signals(conversation: Conversation, catalog: Catalog, by_clause: bool = True) -> Signals:
+    """Clauses double the encoder's work, so weights that have no use for them go without."""
+    clause_scores, asked_for = catalog.asked(conversation.request, by_clause)
     request = catalog.match(conversation.request)
     spoken = [m for m in conversation.messages if m.role in ("user", "assistant") and m.text]
     recent = [(m.role, catalog.match(m.text)) for m in reversed(spoken[-_RECENT_MESSAGES:])]

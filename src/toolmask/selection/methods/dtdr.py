@@ -109,7 +109,9 @@ class Dtdr:
         probabilities = self._known.spread(retrieved.probabilities, catalog)
         shown = probabilities > retrieved.threshold
         if (unused := self._known.uses(catalog) == 0).any():
-            described = self._untrained.judge(read_signals(conversation, catalog)).probabilities
+            described = self._untrained.judge(
+                read_signals(conversation, catalog, self._untrained.by_clause)
+            ).probabilities
             shown |= unused & fits_by_description(described)
             probabilities = probabilities + _ALPHA * described * unused
         probabilities = (probabilities + 1e-12) / (probabilities + 1e-12).sum()

@@ -22,7 +22,7 @@ from toolmask.selection.methods.fused_features import (
 from toolmask.selection.methods.known_tools import KnownTools, fits_by_description
 from toolmask.selection.methods.method import Arrays, Flags, Ranking
 from toolmask.selection.methods.untrained import Untrained
-from toolmask.selection.signals import read_signals, softmax
+from toolmask.selection.signals import SIGNALS, read_signals, softmax
 
 TRUST_IN_COUNTS = 0.4
 _CACHED_MESSAGES = 512
@@ -73,11 +73,12 @@ class Fused:
         self._trust_in_counts = parameters.get("trust_in_counts", TRUST_IN_COUNTS)
         self._share = parameters.get("share", 1)
         self._unfamiliar_share = parameters.get("unfamiliar_share", 1)
+        self._by_clause = untrained.by_clause or "best_clause" in SIGNALS[: len(arrays["shared"])]
         self._vector_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_vector)
         self._term_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_terms)
 
     def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
-        signals = read_signals(conversation, catalog)
+        signals = read_signals(conversation, catalog, self._by_clause)
         rows, _ = self._history.find(history_terms(conversation))
         own = self._sparse_sum("history", rows, np.ones(len(rows), np.float32), len(self._known))
         slots = fill_slots(signals, conversation)

@@ -37,9 +37,12 @@ class Untrained:
     def __init__(self, weights: Mapping[str, float], shortlisting: Shortlisting) -> None:
         self._rule = shortlisting
         self.weights = np.array([weights.get(name, 0) for name in SIGNALS], np.float32)
+        self.by_clause = "best_clause" in weights
 
     def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
-        return replace(self.judge(read_signals(conversation, catalog)), trust_in_counts=1)
+        return replace(
+            self.judge(read_signals(conversation, catalog, self.by_clause)), trust_in_counts=1
+        )
 
     def judge(self, signals: Signals) -> Ranking:
         probabilities = softmax(self.weights @ signals.values)
