@@ -25,7 +25,7 @@ from toolmask.core.json_data import Json
 
 CONNECTIONS = 32
 _THROTTLED, _SLOW_STREAMS, _MISSES, _FAILED_STORE, _SLOW_STORE = 0.1, 0.05, 0.05, 0.03, 0.005
-_MARKS = 10
+_MARKS, _TAG = 10, r"case \d+"
 # A busy catalog would be sent whole, so these keep masking and recovery in the run.
 _LOADING = {"append": ("--loading", "append"), "replace": ("--max-tools", "40")}
 
@@ -43,7 +43,7 @@ def respond(received: Any) -> Any:
     if random.random() < _THROTTLED:
         return throttled()
     messages = received.body["messages"]
-    (tag,) = re.findall(r"case \d+", str(messages[0]))
+    (tag,) = re.findall(_TAG, str(messages[0]))
     step = str(messages).count(RESULT)
     name = UNRELATED if random.Random(f"{tag} {step}").random() < _MISSES else REFUND_PLAN[step % 3]
     slow = 0.2 * (random.random() < _SLOW_STREAMS)
@@ -69,8 +69,12 @@ def converse_with(agent: Any, numbers: range, pid: int, memory: dict[int, float]
         except (openai.APIError, ClientError) as error:
             outcomes["throttled" if "Slow down" in str(error) else f"failed: {error}"] += 1
             continue
-        tags = {reply.text, *(arguments["tag"] for _, arguments in reply.calls)}
-        outcomes["answered" if tags == {tag} else "mixed"] += 1
+        # After a search, an answer has the text of each of its model calls.
+        tags = {
+            *re.findall(_TAG, reply.text),
+            *(fields["tag"] for _, fields in reply.calls),
+        }
+        outcomes["answered" if tags == {tag} and tag in reply.text else "mixed"] += 1
         if not reply.calls:
             agent.messages = []
     return outcomes

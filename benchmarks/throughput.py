@@ -31,6 +31,7 @@ from tests.support.valkey_server import Valkey
 from toolmask.core.json_data import Json
 
 _CONNECTIONS, _WARM_UP = 16, 30
+_CASES = ("empty", "auto"), ("empty", "append"), ("filled by another replica", "append")
 _ANSWER = "word " * 50  # The stand-in streams it in 50 events.
 
 
@@ -85,14 +86,19 @@ def main(data: Path) -> None:
             path = f"/model/{MODEL}/{operation}"
             with bare_proxy(scratch, model.url) as (url, pid):
                 floor, _ = rates(url + path, pid, logs)
-            cache.client.flushall()
-            for state in ("empty", "filled by another replica"):
+            for state, loading in _CASES:
+                if state == "empty":
+                    cache.client.flushall()
                 table.items.clear()
-                with gateway_process(scratch, *options, "--cache", cache.url) as (url, pid, _):
+                with gateway_process(
+                    scratch, *options, "--cache", cache.url, "--loading", loading
+                ) as (url, pid, _):
                     per_core, reached = rates(url + path, pid, logs)
                 figures = (f"{rate:.0f}" for rate in (per_core, reached, floor))
-                rows.append([title, state, *figures, f"{per_core / floor:.2f}"])
-    print_table(["Answers", "Valkey", "A core", "Reached", "Bare proxy, a core", "Ratio"], rows)
+                rows.append([title, loading, state, *figures, f"{per_core / floor:.2f}"])
+    print_table(
+        ["Answers", "Loading", "Valkey", "A core", "Reached", "Bare proxy, a core", "Ratio"], rows
+    )
 
 
 if __name__ == "__main__":
