@@ -1,6 +1,7 @@
 """Calls DynamoDB in its own JSON, with botocore's signer and connections.
 
-boto3's client and serializer take several times as long: docs/benchmarks.md has the figures.
+With boto3's client and serializer a call takes twice the processor time, and importing the
+serializer would add a tenth of a second to a cold start.
 """
 
 import json
