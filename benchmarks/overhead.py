@@ -1,6 +1,7 @@
 """The time that the gateway adds to a real agent's requests, beside a bare proxy and two peers."""
 
 import json
+import math
 import os
 import random
 import sys
@@ -193,7 +194,7 @@ def measure(
 
 @click.command(help=__doc__)
 @data_argument
-@click.option("--only", multiple=True, default=[""], help="The cases whose names hold this.")
+@click.option("--only", multiple=True, default=[""], help="A case, or a part of their names.")
 @click.option("--sets", multiple=True, default=SETS, type=click.Choice([*SETS, "bfcl-multi-turn"]))
 @click.option("--conversations", "count", default=23)
 @click.option("--peers", type=click.Path(path_type=Path), help="A folder to install the peers in.")
@@ -214,18 +215,29 @@ def main(
         bring_up_loopback()
 
     def rows(scratch: Path) -> Iterator[list[str]]:
-        for name in (name for name in CASES if any(part in name for part in only)):
+        for name in (
+            name
+            for name in CASES
+            if name in only or any(part in name and part not in CASES for part in only)
+        ):
             for each in sets:
                 times = {
                     k: median(v)
                     for k, v in measure(CASES[name], data / each, count, scratch, peers).items()
+                    if v
                 }
                 ours = times["ours"]
                 others = (
                     f"{times[n]:.1f} ({ours / times[n]:.2f})" if n in times else ""
                     for n in ("bare", "litellm", "headroom")
                 )
-                yield [name, each, f"{ours:.1f}", f"{times['new words']:.1f}", *others]
+                yield [
+                    name,
+                    each,
+                    f"{ours:.1f}",
+                    f"{times.get('new words', math.nan):.1f}",
+                    *others,
+                ]
 
     with scratch_folder() as scratch:
         header = (
