@@ -107,6 +107,9 @@ def run(forms, ministack, bedrock_server, artifacts):
             release(versions=(fused,))
             with running() as gateway:
                 traffic(gateway, bedrock_server)
+                # A new catalog's vectors are the one write that goes alone.
+                new = [{"name": f"polish_{part}"} for part in ("lens", "mirror", "tube")]
+                gateway.post("/v1/select", {"messages": "Hi", "tools": new}, headers=bearer(KEY))
                 bedrock_server.thinks, bedrock_server.script = True, ["search_orders", UNRELATED]
                 (agent := ConverseAgent(gateway, key=KEY)).ask()
                 bedrock_server.ignores = "additions"
@@ -205,7 +208,7 @@ def test_the_metrics_count_what_happened(run):
     whole = [line for line in run.lines if "Errors" in line]
     names = ("Requests", "Errors", "Recoveries", "UnmaskedCalls", "InputTokens", "ArtifactFaults")
     totals = [sum(value for line in whole for value in line.get(name, [])) for name in names]
-    assert totals == [11, 1, 4, 1, 12 * 120, 0]
+    assert totals == [12, 1, 4, 1, 12 * 120, 0]
 
 
 def test_every_field_that_a_query_uses_is_logged(run):
