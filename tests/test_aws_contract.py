@@ -10,7 +10,7 @@ import re
 import socket
 import uuid
 from contextlib import redirect_stdout
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from string import Template
 
@@ -29,6 +29,7 @@ from tests.support.samples import MODEL, REFUND, TOOLS, UNRELATED, user
 from tests.support.standins import aws_error
 from toolmask import Selector
 from toolmask.aws import aws_client
+from toolmask.core.values import replace
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 from toolmask.transports.dynamodb import DynamoDbCalls

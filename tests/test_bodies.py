@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import threading
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from tests.support.samples import CONVERSE_TOOLS, TOOLS, user
 from toolmask import InputError
 from toolmask.core.threads import quickly
-from toolmask.protocols.bodies import read_body, written
+from toolmask.protocols.bodies import read_body, written, written_reply
 
 BODIES = {
     "tools last": {"messages": [user("Hi")], "tools": TOOLS},
@@ -55,3 +56,20 @@ def test_a_fault_beside_a_known_catalog_is_still_found():
     read_body(content)
     with pytest.raises(InputError, match="not valid JSON"):
         read_body(content[:-1] + b",}")
+
+
+@pytest.mark.parametrize("number", ["1e999", "-1E400", "NaN", "Infinity"])
+def test_a_number_that_could_not_be_written_again_is_refused(number):
+    with pytest.raises(InputError, match=f"{number} is not a finite number"):
+        read_body(f'{{"tools": [{{"maximum": {number}}}]}}'.encode())
+
+
+def test_large_and_small_numbers_survive():
+    body = {"numbers": [2**64, -(10**30), 1.7976931348623157e308, 5e-324, 0.1, -0.0]}
+    assert repr(json.loads(written(read_body(json.dumps(body).encode())))) == repr(body)
+
+
+def test_a_reply_that_repeats_the_tools_keeps_the_services_own_values():
+    tools = read_body(json.dumps({"tools": TOOLS}).encode())["tools"]
+    event = {"type": "response.completed", "response": {"tools": tools, "logprob": -math.inf}}
+    assert json.loads(written_reply(event)) == event

@@ -212,13 +212,11 @@ def test_a_control_conversation_stays_unmasked_and_shows_the_true_misses(
     ]
 
 
-def test_a_conversation_that_keeps_all_tools_is_not_ranked_again(serve, bedrock, records):
+def test_a_conversation_that_keeps_all_tools_is_not_ranked(serve, bedrock, records):
     bedrock.script = NAMES[:2]
     OpenAIAgent(serve("--loading", "auto"), tools=TOOLS[:8]).run()
-    first, *later = records()
-    assert {record["reason"] for record in (first, *later)} == {"all tools cheaper"}
-    assert "select_ms" in first
-    assert [("select_ms" in r, r["method"]) for r in later] == [(False, "untrained")] * 2
+    logged = [(r["reason"], "select_ms" in r, r["method"]) for r in records()]
+    assert logged == [("all tools cheaper", False, "untrained")] * 3
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """For each protocol: encoding and decoding lose nothing, and streamed and whole answers agree."""
 
 import json
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -29,6 +28,7 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.profile import ModelProfile
+from toolmask.core.values import replace
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import MESSAGES
@@ -112,7 +112,7 @@ def test_a_request_survives_encoding_and_decoding(protocol, data):
     request = data.draw(requests(protocol))
     body = json.loads(json.dumps(protocol.encode_request(request, ModelProfile())))
     decoded = protocol.decode_request(body)
-    assert replace(decoded, turns=tuple(merged(decoded.turns))) == request
+    assert replace(decoded, turns=tuple(merged(decoded.turns)), claude_thinking={}) == request
     assert protocol.conversation(body).calls == [
         p.name for t in request.turns for p in t.parts if isinstance(p, Call)
     ]

@@ -95,7 +95,7 @@ def test_a_web_page_cannot_use_a_keyless_server(serve):
     [
         (b'{"messages": [', "not valid JSON"),
         (b"\xff\xfe\xfd", "not valid JSON"),
-        (b'{"temperature": NaN}', "NaN is not a JSON value"),
+        (b'{"temperature": NaN}', "NaN is not a finite number"),
         (b"[]", "must be an object"),
         (b"[" * 101 + b"]" * 101, "nested deeper"),
     ],

@@ -1,7 +1,5 @@
 """The stores, what the gateway writes to them, and thin clients."""
 
-from dataclasses import replace
-
 import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
@@ -20,6 +18,7 @@ from tests.support.samples import (
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import SetupError
 from toolmask.core.store import RECENT_STEPS, Step
+from toolmask.core.values import replace
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.sqlite import SqliteStore

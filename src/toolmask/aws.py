@@ -9,14 +9,11 @@ from functools import lru_cache
 from typing import Any
 
 import botocore.session
-from botocore.auth import SigV4Auth
-from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from toolmask.core.errors import SetupError
 from toolmask.core.record import AwsCall, note_call
-from toolmask.core.threads import needs_thread
 
 _LOCK = threading.Lock()
 _TRACED = ("s3", "sns")
@@ -68,12 +65,6 @@ def aws_credentials() -> Any:
     return _session().get_credentials()
 
 
-def sign(request: AWSRequest, credentials: Any, service: str, region: str) -> None:
-    if getattr(credentials, "refresh_needed", bool)():
-        needs_thread()
-    SigV4Auth(credentials.get_frozen_credentials(), service, region).add_auth(request)
-
-
 def forget_settings() -> None:
     """The next client looks for credentials and a region afresh."""
     _session_for.cache_clear()
@@ -97,6 +88,11 @@ def aws_setting(name: str) -> str | None:
     except BotoCoreError:
         return None  # The first call will name the fault.
     return value
+
+
+def ca_bundle() -> str | None:
+    """The certificates that boto3 would trust, if not the usual ones."""
+    return aws_setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
 
 
 @contextmanager

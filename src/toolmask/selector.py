@@ -5,7 +5,6 @@ import os
 import threading
 import time
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -19,6 +18,7 @@ from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
+from toolmask.core.values import replace
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
@@ -30,10 +30,11 @@ from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
 from toolmask.selection.preparation import Prepared
+from toolmask.selection.signals import gist
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
-_COUNTED_STEPS = 50_000
+_COUNTED_STEPS, _EXPECTED_TOOLS = 50_000, 100_000
 
 StrPath = str | os.PathLike[str]
 
@@ -75,7 +76,8 @@ class Selector:
         )
         self.counts = counts or Counts()
         self._counted = LRUCache[int, bool](_COUNTED_STEPS)
-        self._counting = threading.Lock()
+        self._expected = LRUCache[int, Selection](_EXPECTED_TOOLS, lambda s: len(s.offered))
+        self._lock = threading.Lock()
         self._tool_sets = ToolSets()
         self._prepared: WeakKeyDictionary[ToolSet, Prepared] = WeakKeyDictionary()
 
@@ -141,16 +143,27 @@ class Selector:
             if message.role != "system":
                 step = hash((step, message, message.ids))
             if calls := offered.known(message.calls):
-                with self._counting:
+                with self._lock:
                     is_new, self._counted[step] = step not in self._counted, True
                 if is_new:
                     self.counts.add(Sighting.of(earlier, calls, time.time()))
                 earlier.append(calls)
 
-    def expect(self, text: str, tools: ToolSet) -> None:
-        """Reads a message now that a later step is sure to hold."""
-        if (seen := self._prepared.get(tools)) and seen.whole:
-            seen.whole.match(text.strip())
+    def expect(
+        self,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Collection[str],
+        counts: Counts | None,
+    ) -> None:
+        """Selects now for a step that is likely to come. Never if that could cost a model call."""
+        seen = self._prepared.get(tools)
+        if seen and seen.whole and self.artifact.method != "less-is-more":
+            step = gist(conversation, seen.whole), seen, (*always,), counts
+            selection = self.select_from(conversation, definitions, tools, always, counts)
+            with self._lock:
+                self._expected[hash(step)] = selection
 
     def select_from(
         self,
@@ -169,7 +182,13 @@ class Selector:
             tools, Prepared(tools, self._encoder)
         )
         try:
-            if (catalog := seen.catalog(embedding_seconds)).by_words:
+            catalog = seen.catalog(embedding_seconds)
+            if self._expected:
+                step = gist(conversation, catalog), seen, (*always,), counts
+                with self._lock:
+                    if selection := self._expected.pop(hash(step), None):
+                        return selection
+            if catalog.by_words:
                 words = self._untrained.rank(conversation, catalog)
                 ranking = replace(words, shown=np.ones_like(words.shown), reason=Reason.NEW_CATALOG)
             else:

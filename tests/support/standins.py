@@ -5,7 +5,7 @@ import json
 import re
 import threading
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import apis
@@ -13,6 +13,7 @@ from tests.support.apis import aws_error
 from tests.support.converse_rules import Rejected
 from tests.support.messages_rules import BEDROCK_BETAS
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Cut, Said, Turn
+from toolmask.core.values import replace
 
 USAGE = {"inputTokens": 100, "cacheReadInputTokens": 20}
 _FINDER = "More tools exist"

@@ -2,7 +2,6 @@
 
 import math
 import time
-from dataclasses import replace
 
 import click
 
@@ -12,6 +11,7 @@ from toolmask.cli.state import stored
 from toolmask.core.errors import InputError
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.release import Release
+from toolmask.core.values import replace
 from toolmask.settings import words
 
 _INHERIT = "inherit"

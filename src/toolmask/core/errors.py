@@ -1,9 +1,12 @@
 """The errors that toolmask raises. Each message is one line that names the cause."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
 from enum import Enum, auto
+
+from msgspec import Struct
+
+_WRONG_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class ToolmaskError(Exception):
@@ -40,8 +43,7 @@ class Fault(Enum):
     NO_ROUTE = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Verbatim:
+class Verbatim(Struct, frozen=True):
     """A service's own answer, for a client of the same protocol."""
 
     protocol: str
@@ -72,14 +74,19 @@ class RequestError(ToolmaskError):
         self.headers, self.may_be_billed = dict(headers or {}), may_be_billed
 
 
-@contextmanager
-def reading_reply(verbatim: Verbatim | None = None) -> Iterator[None]:
-    """Within this, data of the wrong shape is the model service's fault, not the client's."""
-    try:
-        yield
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        message = "the model service's reply is not in its API's format"
-        raise RequestError(502, message, verbatim=verbatim) from error
+class reading_reply(AbstractContextManager[None]):
+    """Within this, data of the wrong shape is the model service's fault, not the client's.
+
+    A class, since a stream enters it for each event and `contextmanager` is slow.
+    """
+
+    def __init__(self, verbatim: Verbatim | None = None) -> None:
+        self._verbatim = verbatim
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error and isinstance(error, _WRONG_SHAPE):
+            message = "the model service's reply is not in its API's format"
+            raise RequestError(502, message, verbatim=self._verbatim) from error
 
 
 def missing_extra(extra: str, error: ModuleNotFoundError) -> SetupError:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec
+
 Json = dict[str, Any]
 
 _ENCODER = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False)
@@ -22,6 +24,22 @@ def summed(earlier: Any, later: Any) -> Any:
 def filled(**fields: Any) -> Json:
     """Without those that are unset or empty. Zero is a value."""
     return {name: value for name, value in fields.items() if value or type(value) in (int, float)}
+
+
+def loaded(content: bytes | str, **options: Any) -> Any:
+    """As `json.loads` with these options, which is slower and so gets only what msgspec refuses."""
+    try:
+        return msgspec.json.decode(content)
+    except ValueError:
+        return json.loads(content, **options)
+
+
+def utf8_json(value: object) -> bytes:
+    """Quicker than `compact_json`, but only for what `parse_json` read: NaN would become null."""
+    try:
+        return msgspec.json.encode(value)
+    except (TypeError, UnicodeEncodeError):  # A library caller's own type, or half an emoji.
+        return compact_json(value).encode()
 
 
 def compact_json(value: object) -> str:

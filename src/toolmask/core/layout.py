@@ -1,7 +1,8 @@
 """What the gateway has added to a conversation, and must put back in every later request."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from msgspec import Struct
 
 from toolmask.core.json_data import Json
 from toolmask.core.tool import Names
@@ -20,8 +21,7 @@ class Carrier(StrEnum):
         return self is not Carrier.ADDITIONAL_TOOLS
 
 
-@dataclass(frozen=True, slots=True)
-class Block:
+class Block(Struct, frozen=True):
     """Of an answer that held a search. Unless it is hidden, the client sends it back."""
 
     kind: str
@@ -33,8 +33,7 @@ class Block:
     """What the model was told, if it is a hidden call."""
 
 
-@dataclass(frozen=True, slots=True)
-class Round:
+class Round(Struct, frozen=True):
     """One model call."""
 
     loaded: Names = ()
@@ -43,8 +42,7 @@ class Round:
     """Empty if the client got its whole answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Insertion:
+class Insertion(Struct, frozen=True):
     """The rounds behind one answer that the client has."""
 
     rounds: tuple[Round, ...]
@@ -56,8 +54,7 @@ class Insertion:
     """And in the upstream's form of that. None if the service keeps this part of the history."""
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     carrier: Carrier
     finder: str
     index: str

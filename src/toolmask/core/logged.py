@@ -2,8 +2,9 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.json_data import compact_json
@@ -12,8 +13,7 @@ from toolmask.core.model import CacheDepth
 CAPTURE_FORMAT = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Logged:
+class Logged(Struct, frozen=True):
     conversation: Conversation
     source: str
     """Its file and line."""

@@ -1,12 +1,14 @@
 """The neutral form of requests, replies and streams. Each protocol has one codec to it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 from typing import Literal
+
+from msgspec import Struct, field
 
 from toolmask.core.json_data import Json
 from toolmask.core.memo import per_catalog
 from toolmask.core.model import Usage
+from toolmask.core.values import replace
 
 Origin = Literal["claude", "chat", "responses"]
 """Who can take a piece of reasoning back. Converse and Messages share Claude's form."""
@@ -14,13 +16,11 @@ Role = Literal["system", "user", "assistant"]
 Stop = Literal["end", "calls", "length", "context", "filtered", "malformed"]
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Text(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Media:
+class Media(Struct, frozen=True):
     media_type: str
     """`image/*` for an image that is known only by its URL."""
     data: str = ""
@@ -33,8 +33,7 @@ class Media:
         return self.media_type.startswith("image/")
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     id: str
     name: str
     arguments: str = ""
@@ -43,23 +42,20 @@ class Call:
     takes_text: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Result:
+class Result(Struct, frozen=True):
     call_id: str
     parts: tuple[Text | Media, ...]
     failed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Reasoning:
+class Reasoning(Struct, frozen=True):
     origin: Origin
     text: str = ""
     opaque: Json = field(default_factory=dict)
     """What its origin needs back beside the text, such as a signature."""
 
 
-@dataclass(frozen=True, slots=True)
-class CachePoint:
+class CachePoint(Struct, frozen=True):
     ttl: str = ""
 
 
@@ -67,15 +63,13 @@ Said = Text | Reasoning | Call
 Part = Said | Media | Result | CachePoint
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(Struct, frozen=True):
     role: Role
     parts: tuple[Part, ...]
     """Results are among the user's."""
 
 
-@dataclass(frozen=True, slots=True)
-class Definition:
+class Definition(Struct, frozen=True):
     name: str
     description: str = ""
     schema: Json = field(default_factory=dict)
@@ -84,8 +78,7 @@ class Definition:
     takes_text: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(Struct, frozen=True):
     """An answer in JSON. Any object will do, if there is no schema."""
 
     schema: Json | None = None
@@ -94,8 +87,7 @@ class Output:
     strict: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     turns: tuple[Turn, ...]
     system: tuple[Text | CachePoint, ...] = ()
     tools: tuple[Definition | CachePoint, ...] = ()
@@ -113,7 +105,7 @@ class Request:
     effort: str = ""
     budget: int | None = None
     output: Output | None = None
-    claude_thinking: Json = field(default_factory=dict, compare=False)
+    claude_thinking: Json = field(default_factory=dict)
     """As a client of Claude's own protocols set it, which says more than the three above."""
     claude_fields: Json = field(default_factory=dict)
     """Those of Anthropic's API that Converse carries unread."""
@@ -132,8 +124,7 @@ def definitions(tools: tuple[Definition | CachePoint, ...]) -> list[Definition]:
     return [tool for tool in tools if isinstance(tool, Definition)]
 
 
-@dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Struct, frozen=True):
     parts: tuple[Said, ...]
     stop: Stop
     usage: Usage = field(default_factory=Usage)
@@ -147,26 +138,22 @@ class Reply:
         return [part for part in self.parts if isinstance(part, Call)]
 
 
-@dataclass(frozen=True, slots=True)
-class PartStart:
+class PartStart(Struct, frozen=True):
     """A stream has one part open at a time. Its text or arguments follow as deltas."""
 
     part: Said
 
 
-@dataclass(frozen=True, slots=True)
-class Delta:
+class Delta(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class PartEnd:
+class PartEnd(Struct, frozen=True):
     part: Said
     """Now whole."""
 
 
-@dataclass(frozen=True, slots=True)
-class End:
+class End(Struct, frozen=True):
     stop: Stop
     usage: Usage
 
@@ -174,8 +161,7 @@ class End:
 Event = PartStart | Delta | PartEnd | End
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
+class Frame(Struct, frozen=True):
     """An event of a stream in some protocol's own terms, out of its framing."""
 
     name: str

@@ -1,10 +1,9 @@
 """The sizes of a prompt's parts, in estimated tokens."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(Struct, frozen=True):
     system: int = 0
     system_id: int = 0
     """Equal for equal instructions."""

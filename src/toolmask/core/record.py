@@ -2,17 +2,18 @@
 
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
+from msgspec import Struct
+
 from toolmask.core.json_data import Json
 
 
-@dataclass(frozen=True, slots=True)
-class AwsCall:
+class AwsCall(Struct, frozen=True):
     service: str
     operation: str
     resource: dict[str, str]
@@ -88,11 +89,12 @@ class Record:
     started_at: float = field(default_factory=time.time, repr=False)
     aws_calls: list[AwsCall] = field(default_factory=list, repr=False)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
+    afterwards: Callable[[], None] | None = field(default=None, repr=False)
+    """What is best done once the client has its answer."""
 
     def fields(self) -> Json:
         """Those that are logged, and that apply."""
-        values = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name in _LOGGED if (value := getattr(self, name)) is not None}
 
     @contextmanager
     def timing(self, span: Literal["select", "model"]) -> Iterator[None]:
@@ -105,6 +107,7 @@ class Record:
             setattr(self, f"{span}_ms", round(seconds * 1000, 1))
 
 
+_LOGGED = [each.name for each in fields(Record) if each.repr]
 CURRENT: ContextVar[Record | None] = ContextVar("record", default=None)
 """That of the request which this code is working for."""
 

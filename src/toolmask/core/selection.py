@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any
 
 from toolmask.core.model import Usage
-from toolmask.core.tool import ToolSet
+from toolmask.core.tool import Names, ToolSet
 
 
 class Reason(StrEnum):
@@ -78,8 +78,9 @@ class Selection:
         return self.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
 
     @classmethod
-    def unranked(cls, definitions: list[Any], tools: ToolSet, reason: Reason) -> "Selection":
+    def unranked(
+        cls, definitions: list[Any], tools: ToolSet, reason: Reason, usual: Names = ()
+    ) -> "Selection":
         """Every tool, at even odds."""
-        names = list(tools.names)
-        ranking = [*dict.fromkeys(names, 1 / max(len(names), 1)).items()]
-        return cls(definitions, ranking, reason, names, names, tools.tokens, tools.tokens)
+        names, size = list(tools.names), tools.tokens
+        return cls(definitions, [*tools.even_odds], reason, names, names, size, size, usual=usual)

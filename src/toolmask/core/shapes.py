@@ -1,11 +1,11 @@
 """Reading JSON of an expected shape, with errors that say where it differs."""
 
-import json
+import math
 from collections.abc import Iterator
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 from toolmask.core.errors import InputError, LimitError
-from toolmask.core.json_data import Json
+from toolmask.core.json_data import Json, loaded
 
 T = TypeVar("T")
 
@@ -16,12 +16,8 @@ _KINDS: dict[type, str] = {dict: "an object", list: "an array", str: "a string"}
 
 def parse_json(data: str | bytes, source: str, depth: int = 0) -> Any:
     """`depth` is how deep it lies in its source."""
-
-    def refuse_constant(name: str) -> NoReturn:
-        raise ValueError(f"{name} is not a JSON value")
-
     try:
-        value = json.loads(data, parse_constant=refuse_constant)
+        value = loaded(data, parse_constant=_finite, parse_float=_finite)
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:
@@ -30,6 +26,12 @@ def parse_json(data: str | bytes, source: str, depth: int = 0) -> Any:
     opening: Any = ("[", "{") if isinstance(data, str) else (b"[", b"{")
     if depth + sum(map(data.count, opening)) > MAX_DEPTH:
         check_depth(value, source, depth)
+    return value
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(value := float(text)):
+        raise ValueError(f"{text[:20]} is not a finite number")
     return value
 
 

@@ -1,16 +1,16 @@
 """What the gateway remembers. Never any readable text of a caller's."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from toolmask.core.tool import Names
 
 RECENT_STEPS = 200
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     position: int
     """Tells the steps under one key apart."""
     turn: str

@@ -1,6 +1,8 @@
-"""Estimates of size in tokens. Each takes JSON as `compact_json` writes it."""
+"""Estimates of size in tokens. A text is JSON with no spaces between its values."""
 
 import re
+
+from toolmask.core.json_data import utf8_json
 
 BYTES_PER_TOKEN = 4
 MEDIA_TOKENS = 1500
@@ -19,6 +21,10 @@ def tokens(json_text: str) -> int:
     if "\\" in text:  # An escape of six characters stands for three bytes, or below U+1000 for two.
         size -= 3 * text.count("\\u") + text.count("\\u0")
     return -(-size // BYTES_PER_TOKEN) + media * MEDIA_TOKENS
+
+
+def tokens_of(value: object) -> int:
+    return tokens(utf8_json(value).decode("latin-1"))  # A character for each byte.
 
 
 def small_model_tokens(json_text: str) -> int:

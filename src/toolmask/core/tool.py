@@ -1,15 +1,15 @@
 """Tool definitions, whatever format they came in."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from toolmask.core.json_data import Json
 
 Names = tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Tool:
+class Tool(Struct, frozen=True):
     name: str
     description: str
     schema: Json
@@ -35,6 +35,7 @@ class ToolSet:
         self.tokens = sum(tool.tokens for tool in self.by_name.values())
         self.smallest = min((tool.tokens for tool in self.by_name.values()), default=0)
         self.digest = digest
+        self.even_odds = tuple((name, 1 / len(self.names)) for name in self.names)
         self._places = {name: place for place, name in enumerate(self.names)}
 
     def in_order(self, *groups: Iterable[str]) -> Names:

@@ -1,10 +1,9 @@
 """How long the gateway waits for each thing, in seconds."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, slots=True)
-class Waits:
+class Waits(Struct, frozen=True):
     hold: float = 1.0
     """The longest that an answer is kept from a client, in case its model call is repeated."""
     keep_alive: float = 10.0

@@ -103,7 +103,7 @@ class _Asker:
             releases=LiveReleases(lambda _: self._selector, None, waits),
             selector=lambda live: TimedSelector(live, _SELECT_SECONDS, waits),
             budgets=None,
-            sessions=Sessions(MemoryStore(1, time.time), 1, Guarded(waits)),
+            sessions=Sessions(store := MemoryStore(1, time.time), 1, Guarded(waits), store),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,

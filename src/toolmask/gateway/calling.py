@@ -5,8 +5,9 @@ import logging
 import math
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import partial, reduce
+
+from msgspec import Struct, field
 
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json, summed
@@ -36,8 +37,7 @@ _log = logging.getLogger("toolmask")
 _REFUSALS = (400, 403, 404, 405, 413, 422, 501)
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """A model call that may have been billed."""
 
     state: State
@@ -45,8 +45,7 @@ class Attempt:
     is_cut: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     stand: Stand
     bridge: Bridge
     calls: Sequence[Call]

@@ -1,19 +1,21 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import Protocol
+
+from msgspec import Struct, field
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Stop
+from toolmask.core.values import replace
 from toolmask.gateway.finder import Guard
+from toolmask.protocols.appending import SEPARATOR
 from toolmask.protocols.renaming import qualified
 from toolmask.upstreams.upstream import Answering
 
 
-@dataclass(frozen=True, slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     calls: Sequence[Call] = ()
     stop: Stop = "end"
     usage: Json = field(default_factory=dict)
@@ -60,7 +62,8 @@ class WholeDelivery:
 
     @property
     def text(self) -> str:
-        return "".join(self._texts)
+        between = SEPARATOR if self._call.protocol.has_one_text else "\n"
+        return between.join(filter(None, self._texts))
 
     @property
     def ids(self) -> tuple[str, str]:

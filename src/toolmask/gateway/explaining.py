@@ -20,9 +20,9 @@ def key_of(request_id: str) -> str:
 
 def explanation(situation: Situation, first: Mask, last: Mask, step: Step, record: Record) -> bytes:
     """`first` and `last` are the lists of the request's first model call and of its last."""
-    chances = dict(situation.selection.ranking)
 
     def entries(names: Names, why: str) -> list[tuple[str, str, float]]:
+        chances = dict(situation.selection.ranking) if names else {}
         best = sorted(names, key=lambda name: -chances.get(name, 0))[:_MOST_NAMES]
         return [
             (name, _why(name, situation) or why, round(chances.get(name, 0), 4)) for name in best

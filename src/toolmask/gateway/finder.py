@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from toolmask.core.layout import Layout
 from toolmask.core.messages import Call, Definition
@@ -40,8 +41,7 @@ def loader(layout: Layout) -> Definition:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Guard:
+class Guard(Struct, frozen=True):
     """Which calls must not reach the client unchecked."""
 
     tools: ToolSet = NO_TOOLS

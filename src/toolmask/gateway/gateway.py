@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 from functools import partial
+
+from msgspec import Struct, field
 
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import quickly
+from toolmask.core.values import replace
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
@@ -20,8 +22,7 @@ from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.tool_sets import ToolSets
 
 
-@dataclass(frozen=True, slots=True)
-class Gateway:
+class Gateway(Struct, frozen=True):
     planner: Planner
     capture: Capture | None = None
     tool_sets: ToolSets = field(default_factory=ToolSets)
@@ -52,8 +53,8 @@ class Gateway:
         if request.tools.names:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
-        if outcome.calls and record.select_ms is not None:
-            planner.selector(live).expect(delivery.text, request.tools)
+        if outcome.calls and plan.is_ranked:
+            record.afterwards = partial(planner.expect, plan, delivery.text, outcome.calls)
 
     async def _remember(
         self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
@@ -71,4 +72,4 @@ class Gateway:
             writes.append(
                 self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)
             )
-        await asyncio.gather(*writes)
+        await (asyncio.gather(*writes) if writes[1:] else writes[0])

@@ -6,13 +6,14 @@ Stored steps are found by these, so they must stay the same from release to rele
 import hashlib
 import hmac
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
+
+from msgspec import Struct, field
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 from toolmask.protocols.signatures import ID_MARK
-from toolmask.protocols.transcript import Transcript
+from toolmask.protocols.transcript import Transcript, as_text
 
 _ANSWER_CHARS = 200
 
@@ -22,12 +23,13 @@ def digest(caller_key: str, *parts: object) -> str:
     return hmac.digest(caller_key.encode(), compact_json(parts).encode(), "sha256").hex()
 
 
-@dataclass(frozen=True, slots=True)
-class Key:
+class Key(Struct, frozen=True):
     """Both come from the conversation, and neither from the other."""
 
     id: str = ""
-    secret: bytes = field(default=b"", repr=False)
+    secret: bytes = b""
+
+    __repr__ = object.__repr__  # It holds secrets.
 
     @classmethod
     def of(cls, caller_key: str, *parts: object) -> "Key":
@@ -36,17 +38,18 @@ class Key:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Lineage:
+class Lineage(Struct, frozen=True):
     """System prompts, tools, reasoning and cache points are left out, so that they may change."""
 
-    caller_key: str = field(default="", repr=False)
+    caller_key: str = ""
     own: Key = field(default_factory=Key)
     previous: Key | None = None
     answers: tuple[str, ...] = ()
     """The identity of each."""
     last_calls: str = ""
     """That of the last answer with calls."""
+
+    __repr__ = object.__repr__  # It holds secrets.
 
     @classmethod
     def of(cls, caller_key: str, conversation: Conversation) -> "Lineage":
@@ -96,5 +99,5 @@ def _own_ids(call_ids: Iterable[str]) -> list[str]:
 
 def key_of_format_2(caller_key: str, model: str, tools: str, transcript: Transcript) -> str:
     """Where a release that wrote that format stored the step before this request."""
-    opening = compact_json([model, tools]) + transcript.system + transcript.before
+    opening = compact_json([model, tools]) + as_text((*transcript.system, *transcript.before))
     return hmac.digest(caller_key.encode(), opening.encode(), "sha256").hex()

@@ -1,16 +1,17 @@
 """From a request to the plan for its first model call."""
 
-import asyncio
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cachetools import LRUCache, TTLCache
+from msgspec import Struct, field
 
+from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Carrier
+from toolmask.core.messages import Call
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
@@ -19,6 +20,7 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names, ToolSet
+from toolmask.core.values import replace
 from toolmask.gateway.budgets import Budgets
 from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveRelease, LiveReleases
@@ -44,8 +46,7 @@ _ACCOUNTS = 1024
 _QUIRKS, _QUIRK_SECONDS = 4096, 3600
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
+class Plan(Struct, frozen=True):
     request: Request
     policy: MaskPolicy
     state: State
@@ -54,10 +55,11 @@ class Plan:
     account: Account
     recalled: Recalled
     live: LiveRelease
+    counts: Counts | None
+    is_ranked: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Planner:
+class Planner(Struct, frozen=True):
     rules: Rules
     releases: LiveReleases
     selector: Callable[[LiveRelease], TimedSelector]
@@ -92,9 +94,8 @@ class Planner:
 
     async def plan(self, request: Request, live: LiveRelease, record: Record) -> Plan:
         tools, selector = request.tools, self.selector(live)
-        recalled, counts = await asyncio.gather(
-            self.sessions.recall(request, record), self.counts(request.agent, tools, record)
-        )
+        recalled = await self.sessions.recall(request, record)
+        counts = await self.counts(request.agent, tools, record)
         selector.note(request.conversation, record)
         # A caller's own find_tools is how its model reaches for more, so it is never hidden.
         required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
@@ -108,11 +109,17 @@ class Planner:
             record,
             request.call.is_small,
         )
-        unranked = Selection.unranked(request.definitions, tools, Reason.ALL_CHEAPER)
-        selection = await ranked() if self.routing else unranked
+        is_ranked = self.routing is not None
+        usual = counts.front if counts else ()
+        selection = (
+            await ranked()
+            if is_ranked
+            else Selection.unranked(request.definitions, tools, Reason.ALL_CHEAPER, usual)
+        )
         situation = await self._situation(request, live, recalled, selection, required)
-        policy = policy_for(replace(self.rules, policy=self._policy(situation, live)))
-        if selection is unranked and policy.needs_ranking(situation):
+        policy = policy_for(self.rules, self._policy(situation, live))
+        account = self._account(request.caller_key, situation)
+        if not is_ranked and (is_ranked := policy.needs_ranking(situation, account)):
             situation = replace(situation, selection=await ranked())
         record.model, record.policy = situation.model, policy.rules.policy
         if not situation.profile.is_known:
@@ -120,9 +127,6 @@ class Planner:
             self.models.report_unknown(situation.model)
         if policy.needs_window:
             situation = await self._within_window(request, policy, situation)
-        account = self._accounts.setdefault(
-            (request.caller_key, situation.model, situation.tools.digest), Account()
-        )
         mask = policy.first(situation, account)
         mask = Mask((), request.left_alone) if request.left_alone else mask
         record.offered = request.offered
@@ -147,7 +151,24 @@ class Planner:
             avoided=self._quirks.get((request.caller_key, situation.model), frozenset()),
         )
         state = State(situation, mask, not request.has_several_choices)
-        return Plan(request, policy, state, call, account, recalled, live)
+        return Plan(request, policy, state, call, account, recalled, live, counts, is_ranked)
+
+    def expect(self, plan: Plan, text: str, calls: Sequence[Call]) -> None:
+        """The next request will hold this answer. Its calls most likely fare as the last did."""
+        request, messages = plan.request, plan.request.conversation.messages
+        said = Message("assistant", text.strip(), tuple(call.name for call in calls))
+        result = messages[-1] if messages[-1].role == "tool" else Message("tool")
+        self.selector(plan.live).expect(
+            Conversation((*messages, said, result)),
+            request.definitions,
+            request.tools,
+            plan.state.situation.required,
+            plan.counts,
+        )
+
+    def _account(self, caller_key: str, situation: Situation) -> Account:
+        key = caller_key, situation.model, situation.tools.digest
+        return self._accounts.get(key) or self._accounts.setdefault(key, Account())
 
     def note_remedies(self, plan: Plan, answered: ModelCall, failed: Sequence[Carrier]) -> None:
         """So that the next request need not be refused first."""

@@ -1,10 +1,9 @@
 """What a finished request leaves behind: its step, and what was learned of the service."""
 
-from dataclasses import replace
-
 from toolmask.core.layout import Carrier, Insertion, Layout
 from toolmask.core.record import Record
 from toolmask.core.store import Step
+from toolmask.core.values import replace
 from toolmask.gateway.calling import Outcome
 from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.lineage import Key, identity

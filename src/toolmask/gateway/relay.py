@@ -9,11 +9,13 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Stop
+from toolmask.core.values import replace
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer
 from toolmask.gateway.finder import Guard
@@ -22,6 +24,8 @@ from toolmask.protocols.base import Piece
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.transports.framing import Framing
 from toolmask.upstreams.upstream import Answering
+
+_MOST_UNSENT = 64
 
 
 class _Continuation:
@@ -50,8 +54,7 @@ class _Continuation:
         return text.removeprefix(repeated) if repeated else f"\n\n{text.lstrip()}"
 
 
-@dataclass(slots=True)
-class _Attempt:
+class _Attempt(Struct):
     guard: Guard
     text: _Continuation
     follows_text: bool = False
@@ -96,6 +99,7 @@ class Relay:
         self._kept: list[Piece] = []
         """Of earlier rounds, and not yet sent."""
         self._sent_text: list[str] = []
+        self._text_block: Hashable = None
         self._outbox: list[bytes] = []
         self._writing = asyncio.Lock()
         self._late_flush: asyncio.Task[None] | None = None
@@ -159,7 +163,9 @@ class Relay:
                     with reading_reply():
                         for piece in self._splicer.pieces(frame):
                             self._take(piece)
-                    await self._flush()
+                    if len(self._outbox) > _MOST_UNSENT:  # A slow client holds the model back.
+                        await self._flush()
+                    self._flush_soon()
         except RequestError as error:
             if error.verbatim and attempt.has_spoken and not attempt.guard.is_active:
                 await self.finish(attempt.usage, ())  # The service's own error follows its end.
@@ -255,7 +261,7 @@ class Relay:
         if not self._attempt.is_blocked:
             self._attempt.is_live = True
             self._release()
-            self._late_flush = asyncio.create_task(self._flush())
+            self._flush_soon()
 
     def _release(self) -> None:
         held, self._attempt.held, self._kept = self._attempt.held, [], []
@@ -269,7 +275,10 @@ class Relay:
             return
         if piece.kind == "text":
             text, attempt.prefix = attempt.prefix + attempt.text.unsaid(piece.text), ""
+            if self._text_block not in (None, piece.block) and not self._protocol.has_one_text:
+                self._sent_text.append("\n")  # As the client's next request will be read.
             self._sent_text.append(text)
+            self._text_block = piece.block
             piece = piece if text == piece.text else self._splicer.with_text(piece, text)
         for each in (*self._opening, piece):
             self._outbox += map(self._framing.write, self._splicer.frames(each))
@@ -277,9 +286,14 @@ class Relay:
         self._is_open = attempt.has_spoken = True
         attempt.has_called |= piece.kind == "call"
 
+    def _flush_soon(self) -> None:
+        """Events that arrived together then leave in one write."""
+        if self._outbox and (self._late_flush is None or self._late_flush.done()):
+            self._late_flush = asyncio.create_task(self._flush())
+
     async def _flush(self) -> None:
         async with self._writing:
-            if self._outbox:
+            while self._outbox:
                 data, self._outbox = b"".join(self._outbox), []
                 self._written_at = time.monotonic()
                 await self._write(data)

@@ -1,8 +1,9 @@
 """A client's request, read once for all that the gateway does with it."""
 
 import logging
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError, LimitError
@@ -27,10 +28,9 @@ _log = logging.getLogger("toolmask")
 _TURN_CHARS = 10_000
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     call: ModelCall
-    caller_key: str = field(repr=False)
+    caller_key: str
     left_alone: Reason | None = None
     """Why it goes to the model with all its tools. It then counts as having none."""
     conversation: Conversation = field(default_factory=lambda: Conversation((Message("user"),)))
@@ -51,6 +51,8 @@ class Request:
     has_several_choices: bool = False
     caches_for_an_hour: bool = False
     offered: int = 0
+
+    __repr__ = object.__repr__  # It holds secrets.
 
     @classmethod
     def read(cls, call: ModelCall, caller_key: str, tool_sets: ToolSets) -> "Request":

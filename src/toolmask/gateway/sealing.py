@@ -6,6 +6,8 @@ import zlib
 from functools import lru_cache
 from typing import Any
 
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Block, Carrier, Insertion, Layout, Round
 
@@ -46,12 +48,12 @@ def _index(packed: bytes) -> str:
 
 def sealed(content: bytes, secret: bytes) -> bytes:
     nonce = os.urandom(_NONCE_BYTES)
-    return _FORMAT + nonce + bytes(_cipher(secret).encrypt(nonce, content, _FORMAT))
+    return _FORMAT + nonce + AESGCM(secret).encrypt(nonce, content, _FORMAT)
 
 
 def opened(stored: bytes, secret: bytes) -> Layout:
     nonce, content = stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :]
-    plain = _cipher(secret).decrypt(nonce, content, _FORMAT)
+    plain = AESGCM(secret).decrypt(nonce, content, _FORMAT)
     end = 4 + int.from_bytes(plain[:4])
     index, (carrier, finder, front, past) = (
         _index(plain[4:end]),
@@ -63,9 +65,3 @@ def opened(stored: bytes, secret: bytes) -> Layout:
 
 def _round(fields: Any) -> Round:
     return Round(tuple(fields[0]), tuple(Block(*block) for block in fields[1]))
-
-
-def _cipher(secret: bytes) -> Any:
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # Not at a cold start.
-
-    return AESGCM(secret)

@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from functools import cache, partial
+
+from msgspec import Struct
 
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Layout
 from toolmask.core.record import Record
 from toolmask.core.store import SessionStore, Step, Store
-from toolmask.core.threads import in_thread
+from toolmask.core.threads import in_thread, quickly
+from toolmask.core.values import replace
 from toolmask.gateway import sealing
 from toolmask.gateway.explaining import key_of
 from toolmask.gateway.guarded import Guarded
@@ -19,8 +21,7 @@ from toolmask.gateway.request import Request
 _VARIANTS = 8
 
 
-@dataclass(frozen=True, slots=True)
-class Recalled:
+class Recalled(Struct, frozen=True):
     previous: Step | None = None
     layout: Layout | None = None
     same: Step | None = None
@@ -31,26 +32,29 @@ class Recalled:
 
 
 class Sessions:
-    def __init__(
-        self, store: Store, seconds: int, guarded: Guarded, spare: SessionStore | None = None
-    ) -> None:
-        """`spare` is in memory, and keeps this process's layouts through an outage."""
+    def __init__(self, store: Store, seconds: int, guarded: Guarded, spare: SessionStore) -> None:
+        """`spare` is in memory, and keeps this process's layouts, through an outage too."""
         self._store, self._guarded, self._spare = store, guarded, spare
         self._seconds, self._writes_fail = seconds, False
 
     async def recall(self, request: Request, record: Record) -> Recalled:
         if not (request.tools.names or request.continues):
             return Recalled()
-        own = self._guarded(lambda: self._store.steps(request.lineage.own.id, _VARIANTS), record)
-        if request.lineage.previous or request.continues:
+        found: Recalled | None
+        same: list[Step] | None
+        key = request.lineage.own.id
+        own = partial(self._guarded, lambda: self._store.steps(key, _VARIANTS), record)
+        if not (request.lineage.previous or request.continues):
+            same, found = await own(), Recalled()
+        elif found := await quickly(partial(self._answered_here, request), request.call.is_small):
+            same = self._spare.steps(key, _VARIANTS)
+        else:
             same, found = await asyncio.gather(
-                own, self._guarded(lambda: self._earlier(request, self._store), record)
+                own(), self._guarded(lambda: self._earlier(request, self._store), record)
             )
-            if self._spare and not (found and found.previous):
+            if not (found and found.previous):
                 kept = await in_thread(partial(self._earlier, request, self._spare))
                 found = kept if kept.previous else found
-        else:
-            same, found = await own, Recalled()
         # What cannot be stored must not be begun.
         if found is None or (not found.previous and (same is None or self._writes_fail)):
             return Recalled(failed=True)
@@ -58,6 +62,14 @@ class Sessions:
         sealed, secret = spoken and spoken.sealed, request.lineage.own.secret
         twin = await in_thread(partial(sealing.opened, sealed, secret)) if sealed else None
         return replace(found, same=_latest(same or []), twin=twin)
+
+    def _answered_here(self, request: Request) -> Recalled | None:
+        """No other process can have given the same call ids, so the store need not be asked."""
+        key, answers = request.lineage.previous, request.lineage.answers
+        if not key or request.continues:
+            return None
+        steps = self._spare.steps(key.id, position=int(answers[-1], 16))
+        return self._opened(steps, key, request) if steps and steps[0].calls else None
 
     def _earlier(self, request: Request, store: SessionStore) -> Recalled:
         lineage = request.lineage
@@ -111,7 +123,7 @@ class Sessions:
         def kept() -> dict[str, Step]:
             steps = _with_layout(keys, step, layout) if layout else {key.id: step for key in keys}
             for key, sealed in steps.items():
-                if layout and self._spare:
+                if layout:
                     self._spare.add(key, sealed)
             return steps
 

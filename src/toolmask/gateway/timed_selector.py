@@ -29,12 +29,18 @@ class TimedSelector:
         """One that waits at least so long for a new catalog."""
         return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
 
-    def expect(self, text: str, tools: ToolSet) -> None:
-        """While the client runs a tool, the words that came with the call are embedded."""
-        if text and (selector := self._live.selector) and _AHEAD.acquire(blocking=False):
-            _THREADS.start(partial(selector.expect, text, tools)).add_done_callback(
-                lambda _: _AHEAD.release()
-            )
+    def expect(
+        self,
+        conversation: Conversation,
+        definitions: list[Any],
+        tools: ToolSet,
+        always: Collection[str],
+        counts: Counts | None,
+    ) -> None:
+        """Selects for the next step while the client runs its tools, if there is time to spare."""
+        if (selector := self._live.selector) and _AHEAD.acquire(blocking=False):
+            work = partial(selector.expect, conversation, definitions, tools, always, counts)
+            _THREADS.start(work).add_done_callback(lambda _: _AHEAD.release())
 
     async def select(
         self,

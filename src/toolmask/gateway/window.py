@@ -11,6 +11,7 @@ from toolmask.core.tool import ToolSet
 from toolmask.gateway.request import Request
 from toolmask.policy.situation import Window
 from toolmask.protocols.chat.view import CHAT
+from toolmask.protocols.transcript import as_text
 
 DEFAULT_WINDOW = 8192
 _TEMPLATE_TOKENS = 150
@@ -24,7 +25,7 @@ def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
     limit = limit or DEFAULT_WINDOW
     size, said, used = min(limit, cuts_at or limit), request.transcript, request.prompt.tokens
     if used < _HOPELESS * size:
-        used = small_model_tokens(said.system + said.before + said.since)
+        used = small_model_tokens(as_text((*said.system, *said.before, *said.since)))
     sizes = _sizes(request.tools)
     if (needed := used + (_TEMPLATE_TOKENS + min(sizes.values()) if sizes else 0)) > size:
         setting = "--max-context-tokens" if size == limit else "OLLAMA_CONTEXT_LENGTH"

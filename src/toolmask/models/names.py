@@ -1,7 +1,8 @@
 """The one name of a model, among the many ids that services give it."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _REGION = re.compile(r"(global|regional|us-gov|us|eu|apac|au|ca|in|jp)\.")
 _VENDOR = re.compile(r"[a-z][a-z0-9]*[a-z1]\.(?=[a-z])")
@@ -13,8 +14,7 @@ _CLAUDE = (
 _ENDING = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest)?(-v\d+(:\d+)?|-\d+:\d+)?$")
 
 
-@dataclass(frozen=True, slots=True)
-class ModelName:
+class ModelName(Struct, frozen=True):
     name: str
     """With no region, vendor, date or revision: `claude-sonnet-4-5`, `nova-lite`."""
     market: str

@@ -1,12 +1,14 @@
 """What to do after each model call of a request. The gateway and `eval` both go by this."""
 
-from dataclasses import dataclass, replace
 from typing import Literal
+
+from msgspec import Struct
 
 from toolmask.core.errors import Fault
 from toolmask.core.layout import Block, Layout
 from toolmask.core.selection import Reason
 from toolmask.core.tool import Names
+from toolmask.core.values import replace
 from toolmask.policy import appending
 from toolmask.policy.base import MaskPolicy
 from toolmask.policy.situation import Mask, Situation
@@ -17,8 +19,7 @@ MOST_ROUNDS = 8
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
 
 
-@dataclass(frozen=True, slots=True)
-class State:
+class State(Struct, frozen=True):
     """Before a model call."""
 
     situation: Situation
@@ -36,8 +37,7 @@ class State:
     """Why the client's own request has taken the place of an appended one."""
 
 
-@dataclass(frozen=True, slots=True)
-class Answered:
+class Answered(Struct, frozen=True):
     refused: Names = ()
     """The calls that must not reach the client: searches, and those with guessed arguments."""
     found: Names = ()
@@ -51,8 +51,7 @@ class Answered:
     """Whether it asks for what an earlier search of this request has loaded."""
 
 
-@dataclass(frozen=True, slots=True)
-class Failed:
+class Failed(Struct, frozen=True):
     fault: Fault
     is_curable: bool = False
     """Whether it refuses something that the gateway did, and can leave undone."""
@@ -65,21 +64,18 @@ class Failed:
     """Evenly random from a half to 1."""
 
 
-@dataclass(frozen=True, slots=True)
-class Stand:
+class Stand(Struct, frozen=True):
     state: State
     wanted: Names = ()
     """Tools that the model asked for too late for this step."""
 
 
-@dataclass(frozen=True, slots=True)
-class Again:
+class Again(Struct, frozen=True):
     state: State
     wait: float = 0
 
 
-@dataclass(frozen=True, slots=True)
-class GiveUp:
+class GiveUp(Struct, frozen=True):
     pass
 
 

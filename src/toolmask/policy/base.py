@@ -49,7 +49,7 @@ class MaskPolicy(ABC):
             return Mask(names, Reason.ALLOWED_TOOLS)
         return self.listed(situation, account)
 
-    def needs_ranking(self, situation: Situation) -> bool:
+    def needs_ranking(self, situation: Situation, account: Account) -> bool:
         """Asked before there is one."""
         return True
 

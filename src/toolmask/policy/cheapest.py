@@ -21,13 +21,16 @@ _SETTLED = (Reason.ALL_CHEAPER, Reason.SIGNED_THINKING, Reason.FALLBACK, Reason.
 class Cheapest(MaskPolicy):
     places_cache_points = True
 
-    def needs_ranking(self, situation: Situation) -> bool:
-        """A conversation that could have been appended to, and was not, keeps all its tools."""
-        previous = situation.previous
-        if not previous or situation.layout or not situation.tools.is_whole(previous.shown):
+    def needs_ranking(self, situation: Situation, account: Account) -> bool:
+        """A conversation that could be appended to, and is not, keeps all its tools."""
+        if situation.layout or not self._may_append or self._is_control(situation):
             return True
-        is_settled = situation.carriers or situation.bound_thinking or situation.will_think
-        return not (self._may_append and is_settled and previous.reason in _SETTLED)
+        if previous := situation.previous:
+            if not (situation.tools.is_whole(previous.shown) and previous.reason in _SETTLED):
+                return True
+        elif not situation.tools.names or self.opens(situation, account):
+            return True
+        return not (situation.carriers or situation.bound_thinking or situation.will_think)
 
     def keeps(self, layout: Layout, situation: Situation) -> bool:
         return self._may_append and layout.carrier in situation.carriers

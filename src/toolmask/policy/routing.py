@@ -1,12 +1,11 @@
 """Sends confident steps to a small model, and unsure ones to a large one."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from toolmask.core.selection import Selection
 
 
-@dataclass(frozen=True, slots=True)
-class Routing:
+class Routing(Struct, frozen=True):
     small_model: str
     large_model: str
     confidence: float

@@ -1,7 +1,8 @@
 """What a policy knows of a step, and what it answers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from toolmask.core.layout import Carrier, Layout
 from toolmask.core.profile import ModelProfile
@@ -22,16 +23,14 @@ FOUND_TOOLS = 10
 """How many tools a wider list gains."""
 
 
-@dataclass(frozen=True, slots=True)
-class Window:
+class Window(Struct, frozen=True):
     """What a small model's context has left for tools, in that model's kind of token."""
 
     room: int
     sizes: Mapping[str, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Situation:
+class Situation(Struct, frozen=True):
     tools: ToolSet
     selection: Selection
     prompt: Prompt
@@ -112,8 +111,7 @@ class Situation:
         return tuple(dict.fromkeys((*names, *self.best(count))))[:count]
 
 
-@dataclass(frozen=True, slots=True)
-class Mask:
+class Mask(Struct, frozen=True):
     names: Names
     reason: Reason
     index: Names = ()

@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
+
+from msgspec import Struct, field
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Block, Carrier, Layout, Round
@@ -14,8 +15,7 @@ SEPARATOR = "\n\n"
 """Between the texts of two rounds, for a client that has only one text to an answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Appending:
+class Appending(Struct, frozen=True):
     """What one model call adds to the client's request."""
 
     layout: Layout

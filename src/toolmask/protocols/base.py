@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError, RequestError
@@ -13,6 +14,7 @@ from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import quoted
+from toolmask.core.values import replace
 from toolmask.protocols.appending import SEPARATOR, Appender
 from toolmask.protocols.signatures import split_reasoning
 from toolmask.protocols.transcript import Transcript
@@ -21,8 +23,7 @@ Thinking = Literal["default", "off", "on", "effort", "budget"]
 Kind = Literal["opening", "reasoning", "text", "call", "other", "ping", "ending"]
 
 
-@dataclass(frozen=True, slots=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """A frame that carries one kind of thing, so that it can be held back or left out."""
 
     kind: Kind
@@ -98,8 +99,7 @@ class Writer(ABC):
     def frames(self, event: Event) -> Iterator[Frame]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Address:
+class Address(Struct, frozen=True):
     """What a request says besides its prompt. Each protocol has its own place for these."""
 
     source: "Protocol"

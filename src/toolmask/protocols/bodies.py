@@ -3,7 +3,7 @@
 import re
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import msgspec
 from cachetools import LRUCache
 
 from toolmask.core.errors import InputError
-from toolmask.core.json_data import Json, compact_json
+from toolmask.core.json_data import Json, compact_json, utf8_json
 from toolmask.core.memo import catalog_of, is_marked, per_catalog
 from toolmask.core.shapes import expect, parse_json
 from toolmask.core.threads import needs_thread
@@ -76,20 +76,32 @@ def _fields(content: bytes | msgspec.Raw, depth: int, cut: list[bytes] | None = 
 
 
 def written(body: Json) -> bytes:
-    return b"".join(_pieces(body))
+    return b"".join(_pieces(body, utf8_json))
 
 
-def _pieces(fields: Json) -> Iterator[bytes]:
+def written_reply(reply: Json) -> bytes:
+    """A Responses reply, or an event that holds one, repeats the client's tools."""
+    if _holds_catalog(reply) or _holds_catalog(reply.get("response")):
+        return b"".join(_pieces(reply, _ascii_json))
+    return _ascii_json(reply)
+
+
+def _pieces(fields: Json, encode: Callable[[object], bytes]) -> Iterator[bytes]:
     for number, (name, value) in enumerate(fields.items()):
-        yield f"{',' if number else '{'}{compact_json(name)}:".encode()
-        is_holder = isinstance(value, dict) and any(map(is_marked, value.values()))
-        yield from _pieces(value) if is_holder else [_encoded(value)]
+        yield (b"," if number else b"{") + utf8_json(name) + b":"
+        if _holds_catalog(value):
+            yield from _pieces(value, encode)
+        else:
+            yield _catalog_json(value) if is_marked(value) else encode(value)
     yield b"}" if fields else b"{}"
 
 
-@per_catalog
-def _encoded(value: Any) -> bytes:
-    try:
-        return msgspec.json.encode(value)
-    except UnicodeEncodeError:  # Half an emoji can only be sent as an escape.
-        return compact_json(value).encode()
+def _holds_catalog(value: object) -> bool:
+    return isinstance(value, dict) and any(map(is_marked, value.values()))
+
+
+def _ascii_json(value: object) -> bytes:
+    return compact_json(value).encode()
+
+
+_catalog_json = per_catalog(utf8_json)

@@ -3,12 +3,12 @@
 The same protocol on both sides: patch and forward. Otherwise: decode, then encode.
 """
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from toolmask.core.errors import Fault
-from toolmask.core.json_data import Json
+from toolmask.core.json_data import Json, loaded
 from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     Call,
@@ -23,6 +23,7 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
+from toolmask.core.values import replace
 from toolmask.protocols.appending import Appending
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.bodies import written
@@ -31,20 +32,19 @@ from toolmask.protocols.renaming import Renaming, qualified
 from toolmask.protocols.turns import paired
 
 
-@dataclass(frozen=True, slots=True)
-class ModelCall:
+class ModelCall(Struct, frozen=True):
     protocol: Protocol
     model: str
     body: Json
     """In the client's protocol, so that fields we do not know survive."""
-    content: bytes | None = field(default=None, repr=False)
+    content: bytes | None = None
     """That body as it came, to be sent if nothing is changed."""
     is_small: bool = False
     """Whether it is so quick to read that it needs no thread."""
     streams: bool = False
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict)
     """The client's, of which its protocol's own go to a service of that protocol."""
-    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    credentials: Mapping[str, str] = field(default_factory=dict)
     profile: ModelProfile = field(default_factory=ModelProfile)
     alias: str | None = None
     """The id that the service is given, if that is not the model's own."""
@@ -54,6 +54,8 @@ class ModelCall:
     drops_stale_thinking: bool = False
     avoided: frozenset[Fault] = frozenset()
     """Refusals that this service has given, and that the request is changed not to meet."""
+
+    __repr__ = object.__repr__  # It holds secrets.
 
     @property
     def own_headers(self) -> dict[str, str]:
@@ -168,7 +170,7 @@ class Bridge:
         return self._written(as_events(self._target.decode_reply(self._received(content))))
 
     def _received(self, content: bytes) -> Json:
-        self._reply = {**json.loads(content)}
+        self._reply = {**loaded(content)}
         return self.appender.unmarked(self._reply) if self.appender else self._reply
 
     def said(self) -> list[Json]:

@@ -1,8 +1,9 @@
 """Cache points, as Converse has them between blocks and Messages has them on blocks."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from toolmask.core.json_data import Json
 from toolmask.core.memo import per_catalog
@@ -11,12 +12,10 @@ from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 
 MOST_POINTS = 4
-_NESTED = ("system", "messages", "input", "content", "tools", "toolConfig", "function")
-_LEADS = {*_NESTED, "cache_control", "cachePoint"}
+_NESTED = {"system", "messages", "input", "content", "tools", "toolConfig", "function"}
 
 
-@dataclass(frozen=True, slots=True)
-class Sections:
+class Sections(Struct, frozen=True):
     tools: list[Json]
     system: Any
     messages: list[Json]
@@ -24,20 +23,28 @@ class Sections:
 
 def points(value: object) -> list[CachePoint]:
     """All those in a request of any protocol, or in a part of one."""
-    if isinstance(value, list):
-        return _points_in(value)
-    if not isinstance(value, dict) or _LEADS.isdisjoint(value):
-        return []
-    found = point_on(value)
-    for key in _NESTED:
-        if key in value and not isinstance(inner := value[key], str):
-            found += points(inner)
-    return found
+    return _points_in(value if isinstance(value, list) else [value])
 
 
 @per_catalog
 def _points_in(entries: list[Any]) -> list[CachePoint]:
-    return [point for entry in entries if isinstance(entry, dict) for point in points(entry)]
+    found: list[CachePoint] = []
+    _collect(entries, found)
+    return found
+
+
+def _collect(entries: list[Any], found: list[CachePoint]) -> None:
+    for entry in entries:
+        if isinstance(entry, dict):
+            if "cache_control" in entry or "cachePoint" in entry:
+                found += point_on(entry)
+            for key, inner in entry.items():
+                if key not in _NESTED or type(inner) is str:
+                    continue
+                if type(inner) is list:
+                    _collect(inner, found)
+                else:
+                    found += points(inner)
 
 
 def point_on(fields: Json) -> list[CachePoint]:

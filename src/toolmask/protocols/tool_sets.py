@@ -3,11 +3,11 @@
 import copy
 import hashlib
 import threading
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from toolmask.core.json_data import compact_json
 from toolmask.core.memo import is_marked, per_catalog
@@ -21,8 +21,7 @@ _CACHED_BYTES = 384 * 2**20
 _BYTES_PER_TOKEN, _BYTES_PER_TOOL, _BYTES_PER_SET = 64, 10_000, 50_000
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True, weakref=True):
     definitions: list[Any]
     tools: ToolSet
     size: int

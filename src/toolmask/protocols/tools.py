@@ -3,15 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.memo import per_catalog
 from toolmask.core.shapes import expect, objects, optional, plain, quoted
-from toolmask.core.tokens import tokens
+from toolmask.core.tokens import tokens_of
 from toolmask.core.tool import Tool
+from toolmask.core.values import replace
 
 MAX_TOOLS = 10_000
 _LONGEST_NAME = 1024
@@ -101,7 +101,7 @@ def read_tools(definitions: list[Any]) -> list[Tool]:
     tools: dict[str, Tool] = {}
     for position, (definition, where) in enumerate(objects(definitions, "tools")):
         if found := _fields(definition, where):
-            tool = _read_tool(*found, position, tokens(compact_json(definition)))
+            tool = _read_tool(*found, position, tokens_of(definition))
             tool = replace(tool, takes_text=True) if _takes_text(definition) else tool
             if tool.name in tools:
                 raise InputError(

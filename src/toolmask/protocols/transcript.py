@@ -1,29 +1,22 @@
 """A request's messages as the prompt cache sees them, in any protocol."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from toolmask.core.json_data import Json, compact_json
+from msgspec import Struct
+
+from toolmask.core.json_data import Json, compact_json, utf8_json
 from toolmask.core.prompt import Prompt
-from toolmask.core.tokens import tokens
+from toolmask.core.tokens import tokens_of
 
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
 
 
-@dataclass(frozen=True, slots=True)
-class Transcript:
-    """The same text for the same prompt, wherever the client moves its cache points.
-
-    Stored steps are found by a hash of it, so it must stay the same from release to release.
-    """
-
-    system: str = ""
-    before: str = ""
+class Transcript(Struct, frozen=True):
+    system: Sequence[Json] = ()
+    before: Sequence[Json] = ()
     """The messages that the previous request held. Empty if the model has not yet spoken."""
-    since: str = ""
-    length: int = 0
-    """In messages."""
+    since: Sequence[Json] = ()
 
     @classmethod
     def of(cls, system: object, messages: list[Json], roles: Sequence[str] = ()) -> "Transcript":
@@ -33,17 +26,24 @@ class Transcript:
         while split > start and roles[split - 1] == "assistant":
             split -= 1
         instructions = ([{"content": system}] if system else []) + messages[:start]
-        texts = map(_text, (instructions, messages[start:split], messages[split:]))
-        return cls(next(texts), next(texts), next(texts), len(messages))
+        return cls(instructions, messages[start:split], messages[split:])
 
     def prompt(self) -> Prompt:
-        before = tokens(self.before)
-        return Prompt(tokens(self.system), hash(self.system), before + tokens(self.since), before)
+        system = [*_plain(self.system)]
+        own, before, since = (tokens_of(p) if p else 0 for p in (system, self.before, self.since))
+        return Prompt(own, hash(utf8_json(system)), before + since, before)
 
 
-def _text(messages: list[Json]) -> str:
-    plain = (_unmarked(m) | {"content": _content(m.get("content"))} for m in messages)
-    return "".join(map(compact_json, plain))
+def as_text(messages: Iterable[Json]) -> str:
+    """The same for the same prompt, wherever the client moves its cache points.
+
+    Steps of format 2 are found by a hash of it, so it must stay the same from release to release.
+    """
+    return "".join(map(compact_json, _plain(messages)))
+
+
+def _plain(messages: Iterable[Json]) -> Iterator[Json]:
+    return (_unmarked(m) | {"content": _content(m.get("content"))} for m in messages)
 
 
 def _unmarked(fields: Json) -> Json:

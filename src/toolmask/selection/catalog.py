@@ -3,11 +3,11 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
+from msgspec import Struct
 
 from toolmask.core.threads import needs_thread
 from toolmask.core.tool import Tool
@@ -21,7 +21,9 @@ T = TypeVar("T")
 _CACHED_MATCH_BYTES, _ENTRY_BYTES = 64 * 2**20, 2500
 # The most that is searched of a message, and indexed of a tool and of a whole catalog.
 _MESSAGE_CHARS, _TOOL_CHARS, _CATALOG_CHARS = 200_000, 50_000, 8_000_000
-_SCHEMA_DEPTH, _QUICK_CHARS = 8, 50_000
+_SCHEMA_DEPTH = 8
+_FIRST_INDEX_CHARS = 50_000  # Of all descriptions, while a request waits for a new catalog.
+_QUICK_BYTES = 50_000  # What is larger is worked out on a thread.
 _NO_VECTOR = np.zeros(1, np.float32)
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 _LOOKUP_VERBS = frozenset(
@@ -36,8 +38,7 @@ _HOUSEKEEPING = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Match:
+class Match(Struct, frozen=True, eq=False):
     """How one message matches every tool."""
 
     scores: Floats
@@ -58,7 +59,7 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
     with _LOCK:
         entry = _REMEMBERED.get(key)
     if entry is None:
-        if size > _QUICK_CHARS:
+        if size > _QUICK_BYTES:
             needs_thread()
         entry = work_out(), size + _ENTRY_BYTES
         with _LOCK:
@@ -105,7 +106,7 @@ class Catalog:
         self.name_words = [stems(name) for name in names]
         most = min(_TOOL_CHARS, _CATALOG_CHARS // len(tools))
         texts = [
-            t.description[: _QUICK_CHARS // len(tools)]
+            t.description[: _FIRST_INDEX_CHARS // len(tools)]
             if by_words
             else ends(" ".join([t.description, *_schema_texts(t.schema)]), most)
             for t in tools

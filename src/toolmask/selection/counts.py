@@ -5,7 +5,8 @@ import json
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
@@ -26,8 +27,7 @@ Fact = tuple[str, str, str]
 """A table, a row and a column."""
 
 
-@dataclass(frozen=True, slots=True)
-class Sighting:
+class Sighting(Struct, frozen=True):
     """What one answer shows that its conversation had not shown before."""
 
     at: int

@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+
+from msgspec import Struct
 
 from toolmask.core.errors import SetupError
 
@@ -18,8 +19,7 @@ BUNDLED_PACKAGE = "toolmask_encoder"
 _IN_REPOSITORY = {MODEL_FILE: f"onnx/{MODEL_FILE}", TOKENIZER_FILE: TOKENIZER_FILE}
 
 
-@dataclass(frozen=True, slots=True)
-class EncoderSpec:
+class EncoderSpec(Struct, frozen=True):
     name: str
     repository: str
     revision: str
@@ -49,8 +49,7 @@ ENCODERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class EncoderFiles:
+class EncoderFiles(Struct, frozen=True):
     spec: EncoderSpec
     model: Path
     tokenizer: Path

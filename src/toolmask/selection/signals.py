@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.selection.catalog import Catalog, Match
@@ -41,6 +41,7 @@ SIGNALS = (
 )
 """New ones go last: an artifact has weights for those that there were when it was written."""
 
+_SPEAKERS = ("user", "assistant")
 _RECENT_MESSAGES = 16
 _RECENT_REQUESTS = 3
 _CONTEXT_DECAY = 0.9
@@ -54,8 +55,7 @@ _TROUBLE = re.compile(r"error|not found|fail|denied", re.IGNORECASE)
 _NO_TROUBLE = re.compile(r"errors?\W{1,4}(false|null|none|0\b|\[\])", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Signals:
+class Signals(Struct, frozen=True):
     values: Floats
     """A row for each of SIGNALS, a column for each tool."""
     readable: bool
@@ -73,7 +73,7 @@ def read_signals(conversation: Conversation, catalog: Catalog, by_clause: bool =
     """Clauses double the encoder's work, so weights that have no use for them go without."""
     clause_scores, asked_for = catalog.asked(conversation.request, by_clause)
     request = catalog.match(conversation.request)
-    spoken = [m for m in conversation.messages if m.role in ("user", "assistant") and m.text]
+    spoken = [m for m in conversation.messages if m.role in _SPEAKERS and m.text]
     recent = [(m.role, catalog.match(m.text)) for m in reversed(spoken[-_RECENT_MESSAGES:])]
     nothing = np.zeros_like(request.scores)
     reply = next((match.scores for role, match in recent if role == "assistant"), nothing)
@@ -140,6 +140,13 @@ def _by_clause(scores: Floats, turn: list[int]) -> Floats:
         due = onward @ chances[:, turn[-1]] / chances[:, turn[-1]].sum()
     rows = np.array([chances.max(0), ((1 - met)[:, None] * chances).max(0), due @ chances], "f4")
     return np.asarray(np.log1p(rows * chances.shape[1]) / 4, np.float32)
+
+
+def gist(conversation: Conversation, catalog: Catalog) -> int:
+    """Equal for conversations that rank alike. Little of a tool's result bears on that."""
+    spoken = [(m.role, m.text, m.calls) for m in conversation.messages if m.role in _SPEAKERS]
+    named, failed = frozenset(_named(conversation, catalog)), conversation.last_call_failed
+    return hash((*spoken, named, failed, _has_trouble(conversation)))
 
 
 def _has_trouble(conversation: Conversation) -> bool:

@@ -4,7 +4,8 @@ import hmac
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.keys import key_name
@@ -14,10 +15,11 @@ _ACCOUNT_HEADERS = ("authorization", "openai-organization", "openai-project")
 _LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
-    key: str = field(repr=False)
-    upstream_credentials: Mapping[str, str] = field(repr=False)
+class Caller(Struct, frozen=True):
+    key: str
+    upstream_credentials: Mapping[str, str]
+
+    __repr__ = object.__repr__  # It holds secrets.
 
     @property
     def agent(self) -> str:

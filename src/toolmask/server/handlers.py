@@ -2,8 +2,8 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 
+from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -19,6 +19,7 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.relay import Relay
 from toolmask.gateway.select_route import select
 from toolmask.protocols.base import Address, Protocol
+from toolmask.protocols.bodies import written_reply
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.messages.view import INVOKE
 from toolmask.protocols.model_lists import model_entry, model_list
@@ -32,8 +33,7 @@ _LONGEST_MODEL_ID = 2048
 _STORED = re.compile(r"(responses|conversations)(/[\w-]+){0,3}", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True)
-class Handlers:
+class Handlers(Struct, frozen=True):
     gateway: Gateway
     waits: Waits
 
@@ -53,7 +53,7 @@ class Handlers:
             return None
         whole = WholeDelivery()
         await self.gateway.answer(call, incoming.caller.key, whole, incoming.record)
-        return Response(whole.content or compact_json(whole.reply), media_type="application/json")
+        return Response(whole.content or written_reply(whole.reply), media_type="application/json")
 
     async def invoke(self, streams: bool, incoming: Incoming) -> Response | None:
         body: Json = {}

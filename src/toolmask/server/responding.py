@@ -6,9 +6,9 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
 from urllib.parse import quote
 
+from msgspec import Struct
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -67,8 +67,7 @@ Handler = Callable[[Incoming], Awaitable[Response | None]]
 Emit = Callable[[Record], None]
 
 
-@dataclass(frozen=True, slots=True)
-class Endpoint:
+class Endpoint(Struct, frozen=True):
     """An ASGI app for one route."""
 
     name: str
@@ -106,6 +105,8 @@ class Endpoint:
         else:
             last = self._error_frame(failure) if failure else self.protocol.end
             await incoming.write(self.framing.write(last) if last else b"", is_last=True)
+        if record.afterwards:
+            record.afterwards()
 
     async def _handled(self, incoming: Incoming) -> Response | None:
         """Once the body is read, the only message left to receive is that the client has gone."""

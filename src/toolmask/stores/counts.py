@@ -9,7 +9,9 @@ import json
 import random
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
@@ -26,8 +28,7 @@ _SKETCH, _SAME_CATALOG = 64, 0.5
 _PER_SECOND = 10**9
 
 
-@dataclass(frozen=True, slots=True)
-class Owner:
+class Owner(Struct, frozen=True):
     """Whose counts they are: a named key's, or else a catalog's."""
 
     name: str

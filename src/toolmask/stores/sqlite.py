@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from pathlib import Path
 
 from toolmask.core.errors import SetupError
@@ -27,7 +26,7 @@ CREATE TABLE IF NOT EXISTS entries (
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires_at);
 PRAGMA user_version = {FORMAT_VERSION};
 """
-_PLAIN = [each.name for each in fields(Step) if each.name != "sealed"]
+_PLAIN = [name for name in Step.__struct_fields__ if name != "sealed"]
 # Each write clears a few expired rows, so that none waits for a large sweep.
 _SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 16)"
 

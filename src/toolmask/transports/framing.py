@@ -1,7 +1,6 @@
 """Server-sent events, and AWS's binary event stream."""
 
 import base64
-import json
 import struct
 import zlib
 from collections.abc import AsyncGenerator
@@ -13,8 +12,9 @@ import httpx2
 from botocore.eventstream import EventStreamHeaderParser
 
 from toolmask.core.errors import RequestError, reading_reply
-from toolmask.core.json_data import Json, compact_json
+from toolmask.core.json_data import Json, compact_json, loaded
 from toolmask.core.messages import Frame
+from toolmask.protocols.bodies import written_reply
 
 _STRING_HEADER = 7
 _PRELUDE_BYTES, _MOST_EVENT_BYTES = 12, 25 * 2**20
@@ -44,9 +44,8 @@ class ServerSentEvents:
                 yield Frame("" if event.event == "message" else event.event, _fields(text), text)
 
     def write(self, frame: Frame) -> bytes:
-        name = f"event: {frame.name}\n" if frame.name else ""
-        data = _text(frame).replace("\n", "\ndata: ")
-        return f"{name}data: {data}\n\n".encode()
+        name = f"event: {frame.name}\n".encode() if frame.name else b""
+        return b"%sdata: %s\n\n" % (name, _content(frame).replace(b"\n", b"\ndata: "))
 
 
 class EventStream:
@@ -64,7 +63,7 @@ class EventStream:
 
     def write(self, frame: Frame) -> bytes:
         headers = _headers(frame.name, frame.is_exception)
-        content = headers + _text(frame).encode()
+        content = headers + _content(frame)
         return _checked(_checked(struct.pack(">II", len(content) + 16, len(headers))) + content)
 
 
@@ -86,7 +85,7 @@ class Chunks(EventStream):
             return super().write(frame)
         if frame.name == "ping":  # Bedrock sends none, so its clients do not expect one.
             return self.ping
-        encoded = base64.b64encode(_text(frame).encode()).decode()
+        encoded = base64.b64encode(_content(frame)).decode()
         return super().write(Frame("chunk", {"bytes": encoded}))
 
 
@@ -144,13 +143,13 @@ def _headers(name: str, is_exception: bool) -> bytes:
 def _fields(text: str) -> Json:
     """Empty if it is no JSON object. Its text still reaches a client of the same protocol."""
     try:
-        return {**json.loads(text)}
+        return {**loaded(text)}
     except (RecursionError, TypeError, ValueError):
         return {}
 
 
-def _text(frame: Frame) -> str:
-    return frame.text or compact_json(frame.data)
+def _content(frame: Frame) -> bytes:
+    return frame.text.encode() or written_reply(frame.data)
 
 
 def _checked(data: bytes) -> bytes:

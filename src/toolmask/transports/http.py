@@ -3,12 +3,12 @@
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, field
 from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Protocol
 
 import httpx2
+from msgspec import Struct, field
 
 from toolmask.core.errors import Fault, RequestError
 
@@ -26,16 +26,17 @@ _NOT_PASSED_ON = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Outgoing:
+class Outgoing(Struct, frozen=True):
     operation: str
     """A path below the service's URL, or the name of an AWS operation."""
     model: str = ""
-    content: bytes | None = field(default=None, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    content: bytes | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    credentials: Mapping[str, str] = field(default_factory=dict)
     """The client's own, if the gateway has no keys."""
     method: str = "POST"
+
+    __repr__ = object.__repr__  # It holds secrets.
 
 
 class Transport(Protocol):

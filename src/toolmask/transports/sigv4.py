@@ -10,20 +10,20 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import httpx2
-from botocore.awsrequest import AWSRequest
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, NoRegionError
 from cachetools import LRUCache
+from msgspec import Struct
 
-from toolmask.aws import aws_client, aws_credentials, aws_setting, forget_settings, sign
+from toolmask.aws import aws_client, aws_credentials, ca_bundle, forget_settings
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.json_data import Json
 from toolmask.core.record import AwsCall, note_call
 from toolmask.core.threads import needs_thread, quickly
 from toolmask.transports.http import Http, Outgoing
+from toolmask.transports.signer import Signer
 
 _PASSED_HEADERS = ("accept", "content-type", "x-amzn-bedrock-")
 _OF_ONE_CALL = (
@@ -39,28 +39,24 @@ class _Signed(Exception):
         self.request = request
 
 
-@dataclass(frozen=True, slots=True)
-class _Known:
-    """Where boto3 sent a call. The next like it needs only botocore's signer."""
+class _Known(Struct, frozen=True):
+    """Where boto3 sent a call. The next like it needs only a signature."""
 
     url: str
     headers: dict[str, str]
-    region: str
-    service: str
-    credentials: Any
+    signer: Signer
 
     @classmethod
     def of(cls, sent: Any) -> "_Known | None":
         headers = {n: v.decode() if isinstance(v, bytes) else v for n, v in sent.headers.items()}
-        if not (scope := _SCOPE.search(headers.get("Authorization", ""))):  # An API key.
+        scope = _SCOPE.search(headers.get("Authorization", ""))  # An API key has none.
+        if not scope or "?" in sent.url or sent.method != "POST":
             return None
         kept = {name: text for name, text in headers.items() if name.lower() not in _OF_ONE_CALL}
-        return cls(sent.url, kept, scope[1], scope[2], aws_credentials())
+        return cls(sent.url, kept, Signer(sent.url, scope[2], scope[1], aws_credentials()))
 
     def signed(self, content: bytes | None) -> Any:
-        request = AWSRequest("POST", self.url, self.headers, content)
-        sign(request, self.credentials, self.service, self.region)
-        return _Sent("POST", self.url, dict(request.headers), content)
+        return _Sent("POST", self.url, self.signer.signed(self.headers, content or b""), content)
 
 
 class _Sent(NamedTuple):
@@ -130,7 +126,7 @@ class AwsTransport:
 
 
 def _certificates() -> ssl.SSLContext | bool:
-    if not (bundle := aws_setting("ca_bundle")):
+    if not (bundle := ca_bundle()):
         return True
     try:
         return ssl.create_default_context(cafile=bundle)

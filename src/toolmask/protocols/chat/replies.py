@@ -4,7 +4,8 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+
+from msgspec import Struct, field
 
 from toolmask.core.json_data import Json, filled, summed
 from toolmask.core.messages import (
@@ -25,6 +26,7 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
+from toolmask.core.values import replace
 from toolmask.protocols.base import Reader, Writer
 from toolmask.protocols.chat import requests
 from toolmask.protocols.errors import malformed_answer
@@ -110,8 +112,7 @@ def fragment_fields(fragment: Json) -> tuple[str, str]:
     )
 
 
-@dataclass(slots=True)
-class _Block:
+class _Block(Struct):
     part: Said
     fragments: list[str] = field(default_factory=list)
     written: int | None = None

@@ -4,7 +4,6 @@ import itertools
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import RequestError
@@ -28,6 +27,7 @@ from toolmask.core.messages import (
     with_content,
 )
 from toolmask.core.model import Usage
+from toolmask.core.values import replace
 from toolmask.protocols.base import Reader, Writer, typed_frame
 from toolmask.protocols.errors import malformed_answer
 from toolmask.protocols.responses import requests
@@ -254,9 +254,8 @@ class ResponsesWriter(Writer):
         )
 
     def _place(self) -> Json:
-        inner = {Text: {"content_index": 0}, Reasoning: {"summary_index": 0}}.get(
-            type(self._open), {}
-        )
+        indexes: dict[type, Json] = {Text: {"content_index": 0}, Reasoning: {"summary_index": 0}}
+        inner = indexes.get(type(self._open), {})
         return {"item_id": self._item["id"], "output_index": len(self._output), **inner}
 
     def _frame(self, kind: str, **fields: Any) -> Frame:

@@ -1,10 +1,10 @@
 """Dynamic Tool Dependency Retrieval (Patel, Belli et al., arXiv 2512.17052)."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
@@ -14,7 +14,7 @@ from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.methods.known_tools import KnownTools, fits_by_description
 from toolmask.selection.methods.method import Arrays, Ranking
 from toolmask.selection.methods.untrained import Untrained
-from toolmask.selection.signals import read_signals, softmax
+from toolmask.selection.signals import softmax
 from toolmask.selection.text import PASSAGE_CHARS
 
 HISTORY = 3
@@ -43,8 +43,7 @@ def histories(calls: list[int]) -> list[tuple[int, ...]]:
     return [(*[ANY] * dropped, *last[dropped:]) for dropped in range(HISTORY + 1)]
 
 
-@dataclass(frozen=True, slots=True)
-class Retrieved:
+class Retrieved(Struct, frozen=True):
     probabilities: Floats
     """For each known tool."""
     threshold: float
@@ -109,9 +108,7 @@ class Dtdr:
         probabilities = self._known.spread(retrieved.probabilities, catalog)
         shown = probabilities > retrieved.threshold
         if (unused := self._known.uses(catalog) == 0).any():
-            described = self._untrained.judge(
-                read_signals(conversation, catalog, self._untrained.by_clause)
-            ).probabilities
+            described = self._untrained.rank(conversation, catalog).probabilities
             shown |= unused & fits_by_description(described)
             probabilities = probabilities + _ALPHA * described * unused
         probabilities = (probabilities + 1e-12) / (probabilities + 1e-12).sum()

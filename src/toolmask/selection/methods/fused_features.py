@@ -7,10 +7,10 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
@@ -32,8 +32,7 @@ _LAST_STEP_NUMBER = 5
 Ids = NDArray[np.uint32]
 
 
-@dataclass(frozen=True, slots=True)
-class Slots:
+class Slots(Struct, frozen=True):
     """What fills each slot, with its weight."""
 
     messages: list[list[tuple[float, Match]]]
@@ -91,8 +90,7 @@ def _ids(terms: Iterable[str]) -> Ids:
     return np.array([zlib.crc32(term.encode(errors="replace")) for term in terms], np.uint32)
 
 
-@dataclass(frozen=True, slots=True)
-class Vocabulary:
+class Vocabulary(Struct, frozen=True):
     ids: Ids
     """Sorted."""
     rarity: Floats

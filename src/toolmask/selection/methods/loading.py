@@ -1,9 +1,9 @@
 """Makes the method that an artifact names."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
@@ -20,8 +20,7 @@ from toolmask.selection.methods.method import Method, Ranking
 METHODS = ("fused", "dtdr-l", "dtdr-c", "less-is-more")
 
 
-@dataclass(frozen=True, slots=True)
-class _OwnCatalogOnly:
+class _OwnCatalogOnly(Struct, frozen=True):
     """For another agent's tools, an artifact is as good as none."""
 
     known: KnownTools

@@ -1,10 +1,10 @@
 """What every method takes and gives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
+from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
@@ -17,8 +17,7 @@ Flags = NDArray[np.bool_]
 Arrays = Mapping[str, NDArray[Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class Ranking:
+class Ranking(Struct, frozen=True):
     probabilities: Floats
     shown: Flags
     reason: Reason = Reason.SHORTLIST

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 
 import numpy as np
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.selection import Reason
+from toolmask.core.values import replace
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.methods.method import Ranking
 from toolmask.selection.signals import SIGNALS, Signals, read_signals, softmax
@@ -40,9 +41,8 @@ class Untrained:
         self.by_clause = "best_clause" in weights
 
     def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
-        return replace(
-            self.judge(read_signals(conversation, catalog, self.by_clause)), trust_in_counts=1
-        )
+        signals = read_signals(conversation, catalog, self.by_clause)
+        return replace(self.judge(signals), trust_in_counts=1)
 
     def judge(self, signals: Signals) -> Ranking:
         probabilities = softmax(self.weights @ signals.values)

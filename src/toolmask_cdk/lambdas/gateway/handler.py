@@ -6,6 +6,8 @@ from typing import Any
 
 from mangum import Mangum
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Before numpy starts its threads.
+
 from toolmask.server.wiring import build_app
 from toolmask.settings import Settings
 
