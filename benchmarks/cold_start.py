@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import re
 import socket
 import subprocess
 import sys
@@ -17,7 +16,7 @@ import click
 import httpx2
 
 from benchmarks.data import ROOT
-from benchmarks.loopback import scratch_folder
+from benchmarks.loopback import peak_mib, scratch_folder
 from benchmarks.scoring import print_table
 from tests.support.emulator import create_table, run_ministack
 from tests.support.environment import pointed_at
@@ -45,6 +44,10 @@ ids = numpy.array([tokenizer.compile().encode({REFUND!r}).ids], "i8")
 inputs = dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0)
 print(session.run(None, inputs)[0][0].mean(axis=0).shape, flush=True)
 """
+_LIBRARIES = (
+    "import botocore.session, httpcore2, httpx2, starlette.applications, uvicorn\n"
+    "import aws_lambda_powertools, cryptography.hazmat.primitives.ciphers.aead, msgspec\n"
+)
 _REQUEST = {"model": MODEL, "messages": [user(REFUND)], "tools": TOOLS}
 _LAMBDA_BODY_BYTES = 6 * 2**20
 
@@ -66,9 +69,11 @@ class Machine:
             "TOOLMASK_CONTROL": "0",
         }
 
-    def bare_seconds(self) -> float:
+    def bare_seconds(self, imports: str = "") -> float:
         started, encoder = time.perf_counter(), self._bundle.layer / "python" / BUNDLED_PACKAGE
-        with self._process([self._python, "-c", _BARE, encoder], {}, subprocess.PIPE) as process:
+        with self._process(
+            [self._python, "-c", imports + _BARE, encoder], {}, subprocess.PIPE
+        ) as process:
             assert process.stdout and process.stdout.readline().strip() == b"(384,)"
             return time.perf_counter() - started
 
@@ -88,8 +93,7 @@ class Machine:
                 assert answer.headers["x-toolmask-reason"] == "appended", answer.headers
                 for body in later:
                     http.post(url, json=body).raise_for_status()
-                status = Path(f"/proc/{process.pid}/status").read_text()
-        return seconds, int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+                return seconds, peak_mib(process.pid)
 
     @contextmanager
     def _process(
@@ -160,12 +164,15 @@ def main(runs: int, cores: int, encoders: tuple[str, ...]) -> None:
                 )
 
             peak = start(traffic)[1]
-            pairs = [(start([])[0], machine.bare_seconds()) for _ in range(runs)]
-            ours, bare = (median(column) for column in zip(*pairs, strict=True))
-            rows.append(
-                [title, f"{ours:.2f} s", f"{bare:.2f} s", f"{ours / bare:.2f}", f"{peak:.0f} MiB"]
-            )
-    print_table(["Case", "First answer", "Bare script", "Ratio", "Peak memory"], rows)
+            rounds = [
+                (start([])[0], machine.bare_seconds(), machine.bare_seconds(_LIBRARIES))
+                for _ in range(runs)
+            ]
+            ours, bare, libraries = (median(column) for column in zip(*rounds, strict=True))
+            times = f"{ours:.2f} s", f"{bare:.2f} s", f"{ours / bare:.2f}", f"{libraries:.2f} s"
+            rows.append([title, *times, f"{peak:.0f} MiB"])
+    header = "Case", "First answer", "Bare script", "Ratio", "With the libraries", "Peak memory"
+    print_table(header, rows)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import sys
 import tempfile
 from collections import defaultdict
@@ -50,6 +51,10 @@ def bare_proxy(folder: Path, upstream: str) -> Iterator[tuple[str, int]]:
     command = [sys.executable, "-m", "benchmarks.bare_proxy", port, upstream]
     with server_process(command, url, folder / "proxy.log") as process:
         yield url, process.pid
+
+
+def peak_mib(pid: int) -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
 
 
 @contextmanager

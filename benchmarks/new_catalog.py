@@ -50,7 +50,8 @@ def main(data: Path, runs: int) -> None:
         for name in SETS:
             (tools, logs), times = traffic(data / name, runs), []
             for log in logs:
-                with gateway_process(scratch, *options) as (url, _, _):
+                state = str(scratch / str(time.time_ns()))  # With no vectors of an earlier run.
+                with gateway_process(scratch, *options, "--state", state) as (url, _, _):
                     _milliseconds(http, url, timed, TOOLS[:2], "Warm up")
                     targets = service.url, url, url
                     direct, *ours = (

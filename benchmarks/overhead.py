@@ -1,7 +1,6 @@
 """The time that the gateway adds to a real agent's requests, beside a bare proxy and two peers."""
 
 import json
-import math
 import os
 import random
 import sys
@@ -20,7 +19,14 @@ import httpx2
 
 from benchmarks.acting import CLIENTS, Step, filler, steps_of
 from benchmarks.data import data_argument, load_plans
-from benchmarks.loopback import bare_proxy, conversations, gateway_process, scratch_folder, tools_of
+from benchmarks.loopback import (
+    bare_proxy,
+    conversations,
+    gateway_process,
+    peak_mib,
+    scratch_folder,
+    tools_of,
+)
 from benchmarks.proxies import KEY, headroom, install_peers, litellm
 from benchmarks.scoring import print_table
 from tests.support.claude_code import bring_up_loopback
@@ -119,9 +125,9 @@ def measure(
     A step with an extra model call is left out: the bill's benchmark counts those.
     """
     tools, logs = traffic(folder, count)
-    copies = (
-        function(f"{t['function']['name'][:50]}_{n}", t["function"]["description"])
-        for n, t in enumerate(cycle(tools))
+    copies = (  # With short descriptions, or embedding them would take most of the run.
+        function(f"{f['name'][:50]}_{n}", f["description"][:40], parameters=f["parameters"])
+        for n, f in enumerate(tool["function"] for tool in cycle(tools))
     )
     tools += islice(copies, max(case.tools - len(tools), 0))
     logs[_WARM_UP:] = [
@@ -151,8 +157,8 @@ def measure(
         urls = {
             "direct": direct.url,
             "bare": stack.enter_context(bare_proxy(scratch, direct.url))[0],
-            "ours": stack.enter_context(gateway_process(scratch, *options))[0],
         }
+        urls["ours"], pid, _ = stack.enter_context(gateway_process(scratch, *options))
         for peer in (litellm, headroom) if peers and case.has_peers else ():
             assert peers
             urls[peer.__name__] = stack.enter_context(peer(peers, scratch, service.url, case.model))
@@ -190,6 +196,7 @@ def measure(
                     added["new words"] += (
                         added["ours"][-1:] if name == "ours" and step.heard else []
                     )
+        added["MiB"] = [peak_mib(pid)]
     return added
 
 
@@ -236,7 +243,8 @@ def main(
                     name,
                     each,
                     f"{ours:.1f}",
-                    f"{times.get('new words', math.nan):.1f}",
+                    f"{times['new words']:.1f}" if "new words" in times else "",
+                    f"{times['MiB']:.0f} MiB",
                     *others,
                 ]
 
@@ -246,6 +254,7 @@ def main(
             "Set",
             "toolmask",
             "After a user's message",
+            "Peak memory",
             "Bare proxy",
             "LiteLLM",
             "headroom-ai",

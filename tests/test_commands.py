@@ -25,6 +25,7 @@ from tests.support.samples import (
 )
 from tests.support.turns import Said, message_events
 from toolmask import InputError, Selector, SetupError
+from toolmask.selection.encoder import Encoder
 
 
 def mcp(*names):
@@ -139,9 +140,12 @@ CUT = LINES[2][: LINES[2].index("返".encode()) + 1]
 )
 def test_a_record_that_is_cut_is_left_out_and_the_run_goes_on(tmp_path, content):
     (tmp_path / "log").write_bytes(content)
-    found = report(tmp_path / "log")
+    found = report(tmp_path / "log", "--cached", "--system-tokens", "100")
     assert found["conversations"] == 2
-    assert "records that could not be used are left out: 1" in found["warnings"]
+    assert found["warnings"] == [
+        "so few conversations give only a rough figure",
+        "records that could not be used are left out: 1",
+    ]
 
 
 @pytest.mark.parametrize("as_array", [False, True])
@@ -221,3 +225,13 @@ def test_a_streamed_invoke_log_has_its_reply(tmp_path):
     assert json.loads(invoke("eval", log, "--tools", TOOLS_FILE, "--json").stdout)[
         "transitions"
     ] == [[None, "get_order", 1]]
+
+
+def test_a_later_command_does_not_embed_the_catalog_again(monkeypatch):
+    embedded, encode = [], Encoder.encode
+    monkeypatch.setattr(Encoder, "encode", lambda e, text: embedded.append(text) or encode(e, text))
+    first = invoke("select", "--json", "--tools", TOOLS_FILE, "Hello").stdout
+    assert len(embedded) > 2 * len(TOOLS)
+    embedded.clear()
+    assert invoke("select", "--json", "--tools", TOOLS_FILE, "Hello").stdout == first
+    assert len(embedded) == 3  # The request, and a text of each of two parts for its width.

@@ -54,6 +54,7 @@ def test_a_refusal_of_bedrocks_comes_with_what_to_fix(url, bedrock, message, adv
     assert (status, message in printed, advice in printed) == (1, True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
@@ -75,6 +76,7 @@ def test_a_carrier_that_does_not_work_fails(url, bedrock, fault, finding):
     assert (status, finding in printed, "loading=replace" in printed) == (1, True, True)
 
 
+@pytest.mark.slow
 def test_a_cut_stream_fails(url, bedrock):
     def cut(event):
         if "messageStop" in event:

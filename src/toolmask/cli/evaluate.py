@@ -26,6 +26,7 @@ from toolmask.logs.merging import Sampling
 from toolmask.logs.reader import Logs
 from toolmask.protocols.tools import read_tools
 from toolmask.settings import Settings
+from toolmask.stores.choice import kept_vectors
 
 _MOST_CALLS, _MOST_CHARS = 4000, 100 * 2**20
 _SERVE_OPTIONS = ("artifact", "loading", "wait_tokens", "pin", "encoder")
@@ -96,7 +97,7 @@ def evaluate_command(
     asks = is_asking(options)
     definitions = tools.definitions
     settings = Settings.among(options)
-    selector = load_selector(settings)
+    selector = load_selector(settings, tool_cache=kept_vectors())
     if sources:
         logs = read(
             sources, tools.files, Sampling(max(sample or 0, _MOST_CALLS), seed, _MOST_CHARS), agent

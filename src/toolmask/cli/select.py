@@ -15,6 +15,7 @@ from toolmask.core.selection import Reason, Selection
 from toolmask.loading import load_selector
 from toolmask.protocols.reading import read_conversation
 from toolmask.settings import Settings
+from toolmask.stores.choice import kept_vectors
 
 _WHY_ALL = {
     Reason.SMALL_CATALOG: "an untrained selector passes a small catalog whole",
@@ -45,7 +46,7 @@ def select(
     Files are JSON; a FILENAME of - is standard input.
     """
     conversation, definitions = _conversation(text, messages), tools.definitions
-    selector = load_selector(Settings.among(options))
+    selector = load_selector(Settings.among(options), tool_cache=kept_vectors())
     selection = selector.select(conversation, definitions)
     signals = selector.explain(conversation, definitions) if explain else {}
     if as_json:

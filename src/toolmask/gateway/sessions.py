@@ -78,14 +78,21 @@ class Sessions:
                 store.steps((key := lineage.by_id(request.continues)).id, 1), key, request
             )
         assert lineage.previous is not None
-        if steps := store.steps(lineage.previous.id, position=int(lineage.answers[-1], 16)):
+        variants, position = (
+            store.steps(lineage.previous.id, _VARIANTS),
+            int(lineage.answers[-1], 16),
+        )
+        steps = [step for step in variants if step.position == position]
+        if not steps and len(variants) == _VARIANTS:  # Many conversations began alike.
+            steps = store.steps(lineage.previous.id, position=position)
+        if steps:
             return self._opened(steps, lineage.previous, request)
         if (by_answer := lineage.by_answer(lineage.answers[-1])) and (
             steps := store.steps(by_answer.id, 1)
         ):
             return self._opened(steps, by_answer, request)
         # The client has changed the answer's ids or text, or an earlier release stored the step.
-        steps = store.steps(lineage.previous.id, _VARIANTS) or store.steps(
+        steps = variants or store.steps(
             key_of_format_2(
                 lineage.caller_key, request.call.model, request.tools.digest, request.transcript
             ),

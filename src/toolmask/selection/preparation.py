@@ -1,9 +1,13 @@
 """What is worked out once for a set of tools. A request need not wait for the slow part."""
 
 import logging
+import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import chain
 
 import numpy as np
 
@@ -14,6 +18,7 @@ from toolmask.selection.encoder import Encoder, Floats
 
 _log = logging.getLogger("toolmask")
 _TEXTS_AT_ONCE = 128  # Their vectors fit in one DynamoDB item.
+_MOST_CORES = 8
 # Catalogs take turns by parts, so that a huge one neither stalls others nor takes every core.
 _TURN, _UNDER_WAY = threading.Semaphore(2), threading.Semaphore(32)
 
@@ -36,7 +41,7 @@ class Prepared:
         needs_thread()
         with self._lock:
             if seconds is None or self._encoder.knows(catalog_texts(self._tools)):
-                return self.whole or self._embed()
+                return self.whole or self._embed(is_awaited=True)
             due = time.monotonic() + seconds
             by_words = self._by_words = self._by_words or Catalog(
                 self._tools, self._encoder, by_words=True
@@ -58,19 +63,24 @@ class Prepared:
             self._embedding = None
             _UNDER_WAY.release()
 
-    def _embed(self) -> Catalog:
-        vectors = dict(self._vectors())
+    def _embed(self, is_awaited: bool = False) -> Catalog:
+        """On every core if the caller waits for it. A server keeps some for its requests."""
+        texts = [*catalog_texts(self._tools)]
+        parts = [texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE)]
+        if is_awaited and not self._encoder.knows(texts):
+            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_CORES)) as pool:
+                rows = [*pool.map(self._vectors, parts)]
+        else:
+            rows = [*map(self._vectors_in_turn, parts)]
+        vectors = dict(zip(texts, chain(*rows), strict=True))
         self.whole = Catalog(self._tools, self._encoder, vectors.__getitem__)
         self._by_words = None
         return self.whole
 
-    def _vectors(self) -> Iterator[tuple[str, Floats]]:
-        texts = [*catalog_texts(self._tools)]
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            part = texts[start : start + _TEXTS_AT_ONCE]
-            if self._encoder.knows(part):
-                yield from ((text, self._encoder.embed(text)) for text in part)
-                continue
-            with _TURN:
-                vectors = self._encoder.embed_tools(part)
-            yield from zip(part, vectors, strict=True)
+    def _vectors_in_turn(self, texts: list[str]) -> Iterable[Floats]:
+        with nullcontext() if self._encoder.knows(texts) else _TURN:
+            return self._vectors(texts)
+
+    def _vectors(self, texts: list[str]) -> Iterable[Floats]:
+        encoder = self._encoder
+        return [*map(encoder.embed, texts)] if encoder.knows(texts) else encoder.embed_tools(texts)

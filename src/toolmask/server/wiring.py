@@ -71,7 +71,7 @@ def build_app(
             load_selector,
             settings,
             cache=cache,
-            tool_cache=StoredVectors(store) if settings.table else None,
+            tool_cache=None if isinstance(store, MemoryStore) else StoredVectors(store),
         ),
         waits,
     )

@@ -10,6 +10,7 @@ from toolmask.core.store import Store
 from toolmask.settings import Settings
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.sqlite import SqliteStore
+from toolmask.stores.vectors import StoredVectors
 
 _log = logging.getLogger("toolmask")
 
@@ -17,6 +18,14 @@ _log = logging.getLogger("toolmask")
 def usual_state() -> Path:
     home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     return Path(home, "toolmask")
+
+
+def kept_vectors() -> StoredVectors | None:
+    """For a command, so that only its first run over a catalog waits for the encoder."""
+    try:
+        return StoredVectors(SqliteStore(usual_state(), 0))
+    except SetupError:
+        return None
 
 
 def open_store(settings: Settings, clock: Callable[[], float]) -> Store:

@@ -1,4 +1,4 @@
-"""Tools' vectors in the gateway's store, so that instances work them out once between them."""
+"""Tools' vectors in a store, so that processes work them out once between them."""
 
 import logging
 

@@ -15,7 +15,7 @@ from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
 from toolmask.aws import aws_client, aws_credentials, ca_bundle
-from toolmask.core.json_data import Json, compact_json, loaded
+from toolmask.core.json_data import Json, loaded, utf8_json
 from toolmask.core.record import AwsCall, note_call
 from toolmask.transports.signer import Signer
 
@@ -42,7 +42,7 @@ class DynamoDbCalls:
             "Content-Type": "application/x-amz-json-1.0",
             "X-Amz-Target": f"DynamoDB_20120810.{operation}",
         }
-        content = compact_json(parameters).encode()
+        content = utf8_json(parameters)
         headers = self._signer.signed(headers, content)
         request = AWSPreparedRequest("POST", self._url, headers, content, stream_output=False)
         start, status = time.time(), 0
