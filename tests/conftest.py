@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import ssl
@@ -29,6 +30,17 @@ from toolmask.selection.encoder_files import locate_encoder  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=80)
 settings.load_profile("seeded")
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Importing what only the opt-in files need would take a fifth of the quick run."""
+    if config.option.markexpr == "not system and not slow" and collection_path.match("test_*.py"):
+        return "\npytestmark = " in collection_path.read_text() or None
+    return None
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The SDKs' many objects would be walked at every collection.
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,6 +1,5 @@
+import authorizer
 import pytest
-
-from toolmask_cdk.lambdas.authorizer import authorizer
 
 STAGE = "arn:aws:execute-api:us-east-1:000000000000:abc/prod"
 

@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from string import Template
 
+import authorizer
 import boto3
 import botocore.client
 import botocore.session
+import cost_report
 import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
@@ -33,8 +35,8 @@ from toolmask.core.values import replace
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 from toolmask.transports.dynamodb import DynamoDbCalls
-from toolmask_cdk.lambdas.authorizer import authorizer
-from toolmask_cdk.lambdas.gateway import cost_report
+
+pytestmark = pytest.mark.slow
 
 KEY = f"tm1.shop.{'x' * 43}"
 TRACE, PARENT = "1-5f84c7a1-0123456789abcdef01234567", "53995c3f42cd8ad8"

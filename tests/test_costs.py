@@ -5,12 +5,12 @@ import uuid
 from datetime import date
 
 import boto3
+import cost_report as daily
 import pytest
 
 from tests.support.cost_explorer import CLAUDE, CostExplorerStandIn
 from tests.support.logs import invoke
 from toolmask.operations.costs import cost_report
-from toolmask_cdk.lambdas.gateway import cost_report as daily
 
 OURS = "toolmask-prod"
 

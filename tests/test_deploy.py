@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import authorizer
 import boto3
 import httpx2
 import openai
@@ -32,7 +33,8 @@ from toolmask.core.values import replace
 from toolmask.selection.artifact import read_artifact
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
-from toolmask_cdk.lambdas.authorizer import authorizer
+
+pytestmark = pytest.mark.slow
 
 
 @dataclass

@@ -20,6 +20,8 @@ from tests.support.samples import CONVERSE_TOOLS, FUNCTIONS, MODEL, REFUND, UNRE
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import with_key
 
+pytestmark = pytest.mark.slow
+
 KEY = "a-key-of-16-characters"
 CALLS = [("search_orders", {"query": "48213"}), ("create_refund", {}), (UNRELATED, {"key": "a"})]
 
@@ -126,7 +128,6 @@ def pydantic(url, route, streams, made):
         *((pydantic, route) for route in ("openai", "anthropic")),
     ],
 )
-@pytest.mark.slow
 def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams):
     waits["keep_alive"] = 0.002
     bedrock.thinks, made = True, []
