@@ -92,13 +92,15 @@ def main(data: Path) -> None:
                 table.items.clear()
                 with gateway_process(
                     scratch, *options, "--cache", cache.url, "--loading", loading
-                ) as (url, pid, _):
+                ) as (url, pid, log):
                     per_core, reached = rates(url + path, pid, logs)
+                lines = [line for line in log.read_text().splitlines() if '"route"' in line]
+                timed = lines[sum(map(len, logs[:_WARM_UP])) :]
+                ranked = f"{sum('select_ms' in line for line in timed) / len(timed):.0%}"
                 figures = (f"{rate:.0f}" for rate in (per_core, reached, floor))
-                rows.append([title, loading, state, *figures, f"{per_core / floor:.2f}"])
-    print_table(
-        ["Answers", "Loading", "Valkey", "A core", "Reached", "Bare proxy, a core", "Ratio"], rows
-    )
+                rows.append([title, loading, state, ranked, *figures, f"{floor / per_core:.1f}"])
+    rate_columns = "A core", "Reached", "Bare proxy, a core", "Times its processor time"
+    print_table(["Answers", "Loading", "Valkey", "Ranked", *rate_columns], rows)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from toolmask.core.errors import SetupError
 _KEEP_ALIVE_SECONDS = 3600
 # Beside a thread that reads a large request, every other waits this long at each of its turns.
 _SWITCH_SECONDS = 0.0005
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # One request makes more than the usual 700.
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -32,4 +33,5 @@ def run(app: Starlette, listener: socket.socket) -> None:
         app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_SECONDS
     )
     gc.freeze()  # What start-up made lives on, and would be walked at every collection.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     uvicorn.Server(config).run([listener])

@@ -5,6 +5,7 @@ import sys
 from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics
 
+from toolmask.core.json_data import compact_json
 from toolmask.core.record import Record
 from toolmask.telemetry.metrics import (
     BASIC,
@@ -26,6 +27,7 @@ class CloudWatch:
         self._stack, self._is_basic, self._xray = stack, is_basic, XRay()
         # Not named "toolmask", whose own warnings are plain text on standard error.
         self._log = Logger("gateway", level="INFO", location=None)
+        self._metrics = EphemeralMetrics(namespace=NAMESPACE)
 
     def __call__(self, record: Record) -> None:
         trace = {"trace_id": root} if (root := trace_context(record).get("Root")) else {}
@@ -33,18 +35,16 @@ class CloudWatch:
         values = measure(record)
         if self._is_basic:
             values = {metric: values[metric] for metric in BASIC if values.get(metric)}
-        self._put(values, {})
+        lines = [self._line(values, {})]
         some = {metric: values[metric] for metric in BROKEN_DOWN if metric in values}
         for dimension, value in ((MODEL, record.model), (KEY, record.key_name)):
             if value and not self._is_basic:
-                self._put(some, {dimension: value})
+                lines.append(self._line(some, {dimension: value}))
+        sys.stdout.write("".join(lines))
         sys.stdout.flush()  # Now, because Lambda freezes the process after the answer.
         self._xray.send(record)
 
-    def _put(self, values: dict[Metric, float], dimensions: dict[str, str]) -> None:
-        metrics = EphemeralMetrics(namespace=NAMESPACE)
-        for name, value in ({STACK: self._stack} | dimensions).items():
-            metrics.add_dimension(name, value)
-        for metric, number in values.items():
-            metrics.add_metric(metric.value, metric.unit, number)
-        metrics.flush_metrics()
+    def _line(self, values: dict[Metric, float], dimensions: dict[str, str]) -> str:
+        metrics = {m.value: {"Unit": m.unit, "Value": [float(n)]} for m, n in values.items()}
+        fields = self._metrics.serialize_metric_set(metrics, {STACK: self._stack} | dimensions, {})
+        return compact_json(fields) + "\n"
