@@ -37,7 +37,7 @@ def show(agent: str | None, as_json: bool, **options: Any) -> None:
         click.echo(json.dumps(read))
         return
     for name, figures in read.items():
-        click.echo(f"{name}: {figures['conversations']:,} conversations")
+        click.echo(f"{name}, conversations counted: {figures['conversations']:,}")
         for tool, share in [*figures["used"].items()][:_TOOLS]:
             after = ", ".join([*figures["after"][tool]][:_NEXT])
             front = " (front)" * (tool in figures["front"])

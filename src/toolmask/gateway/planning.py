@@ -158,12 +158,11 @@ class Planner(Struct, frozen=True):
         request, messages = plan.request, plan.request.conversation.messages
         said = Message("assistant", text.strip(), tuple(call.name for call in calls))
         result = messages[-1] if messages[-1].role == "tool" else Message("tool")
-        self.selector(plan.live).expect(
-            Conversation((*messages, said, result)),
-            request.definitions,
-            request.tools,
-            plan.state.situation.required,
-            plan.counts,
+        later, required = Conversation((*messages, said, result)), plan.state.situation.required
+        self.selector(plan.live).ahead(
+            lambda selector: selector.expect(
+                later, request.definitions, request.tools, required, plan.counts
+            )
         )
 
     def _account(self, caller_key: str, situation: Situation) -> Account:

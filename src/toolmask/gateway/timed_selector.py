@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
 from toolmask.gateway.live import LiveRelease
 from toolmask.selection.counts import Counts
+from toolmask.selector import Selector
 
 _log = logging.getLogger("toolmask")
 _THREADS, _AHEAD = Threads(32, "select"), threading.Semaphore(2)
@@ -29,18 +30,10 @@ class TimedSelector:
         """One that waits at least so long for a new catalog."""
         return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
 
-    def expect(
-        self,
-        conversation: Conversation,
-        definitions: list[Any],
-        tools: ToolSet,
-        always: Collection[str],
-        counts: Counts | None,
-    ) -> None:
-        """Selects for the next step while the client runs its tools, if there is time to spare."""
+    def ahead(self, work: Callable[[Selector], None]) -> None:
+        """Beside the requests, and only if there is time to spare."""
         if (selector := self._live.selector) and _AHEAD.acquire(blocking=False):
-            work = partial(selector.expect, conversation, definitions, tools, always, counts)
-            _THREADS.start(work).add_done_callback(lambda _: _AHEAD.release())
+            _THREADS.start(partial(work, selector)).add_done_callback(lambda _: _AHEAD.release())
 
     async def select(
         self,

@@ -40,10 +40,6 @@ def read_conversation(messages: Any, system: Any = None, *, sized: bool = False)
     return Conversation(tuple(read))
 
 
-def message_text(message: Json) -> str:
-    return _text(_blocks(message.get("content"), "content"))
-
-
 def _read_message(message: Json, where: str, with_arguments: bool) -> Iterator[Message]:
     role = expect(message.get("role"), str, f"{where}.role")
     if role not in _ROLES:
