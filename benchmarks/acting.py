@@ -4,6 +4,9 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from botocore.eventstream import EventStreamBuffer
+
+from tests.support.agents import assembled_converse
 from tests.support.samples import converse_tool, messages_tool, responses_tool
 from toolmask.core.json_data import Json
 from toolmask.protocols.messages.replies import assembled_message
@@ -79,10 +82,10 @@ class Client:
     def take(self, reply: Json, results: list[str]) -> None:
         raise NotImplementedError
 
-    def assembled(self, stream: str) -> Json:
+    def assembled(self, stream: bytes) -> Json:
         """The answer of a stream of Messages or of Responses."""
         events = [
-            json.loads(line[5:]) for line in stream.splitlines() if line.startswith("data: {")
+            json.loads(line[5:]) for line in stream.splitlines() if line.startswith(b"data: {")
         ]
         return events[-1].get("response") or assembled_message(events)
 
@@ -132,6 +135,13 @@ class ConverseClient(Client):
             for i, r in zip(ids, results, strict=True)
         ]
         self.history += [message, *([{"role": "user", "content": answers}] if answers else [])]
+
+    def assembled(self, stream: bytes) -> Json:
+        (events := EventStreamBuffer()).add_data(stream)
+        reply: Json = assembled_converse(
+            {event.headers[":event-type"]: json.loads(event.payload)} for event in events
+        )
+        return reply
 
 
 class ChatClient(Client):

@@ -75,11 +75,6 @@ def tools_of(folder: Path) -> list[Json]:
     return tools
 
 
-def model_calls(messages: list[Json]) -> list[int]:
-    """Where each request ends: before each of the assistant's messages."""
-    return [i for i, message in enumerate(messages) if i and message["role"] == "assistant"]
-
-
 @contextmanager
 def gateway_process(folder: Path, *arguments: str) -> Iterator[tuple[str, int, Path]]:
     """The URL, process id and log of `toolmask serve ARGUMENTS`."""

@@ -188,7 +188,7 @@ def measure(
                         is_timed = number >= _WARM_UP and clock.calls == 1
                         assert not is_timed or answer.headers["x-toolmask-reason"] == "appended"
                     client.take(
-                        client.assembled(answer.text) if case.streams else answer.json(),
+                        client.assembled(answer.content) if case.streams else answer.json(),
                         step.results,
                     )
                 for name in urls if is_timed else ():

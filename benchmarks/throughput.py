@@ -4,103 +4,134 @@ import json
 import os
 import time
 from collections import deque
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
+from typing import Any
 
 import click
 import httpx2
 
+from benchmarks.acting import ConverseClient, Step, filler, steps_of
 from benchmarks.data import data_argument
 from benchmarks.loopback import (
     Table,
     bare_proxy,
     conversations,
     gateway_process,
-    model_calls,
     scratch_folder,
     tools_of,
 )
 from benchmarks.scoring import print_table
 from tests.support.processes import free_port, toolmask
-from tests.support.samples import MODEL
+from tests.support.prompt_cache import PromptCache
 from tests.support.standins import BedrockStandIn
-from tests.support.translating import converse_request
 from tests.support.turns import Turn
 from tests.support.valkey_server import Valkey
-from toolmask.core.json_data import Json
 
 _CONNECTIONS, _WARM_UP = 16, 30
-_CASES = ("empty", "auto"), ("empty", "append"), ("filled by another replica", "append")
-_ANSWER = "word " * 50  # The stand-in streams it in 50 events.
+_MODEL, _SYSTEM = "us.anthropic.claude-haiku-5-5", filler(10_000)
+_THOUGHT = "word " * 50  # The stand-in streams it in 50 events.
+
+Server = tuple[str, int]
+"""Its URL and process id."""
 
 
-def processor_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def processor_seconds(servers: list[Server]) -> float:
+    stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for _, pid in servers)
+    return sum(int(n) for stat in stats for n in stat.split()[11:13]) / os.sysconf("SC_CLK_TCK")
 
 
-def rates(url: str, pid: int, logs: list[list[bytes]]) -> tuple[float, float]:
-    """Requests for each second of the server's processor time, and of the clock."""
+class Agents:
+    """They act out a set's conversations, and have the model answer as the log does."""
 
-    def replay(bodies: list[bytes]) -> None:
-        for body in bodies:
-            http.post(url, content=body).raise_for_status()
+    def __init__(self, folder: Path, model: Any) -> None:
+        self._tools, self._due = tools_of(folder), dict[str, Step]()
+        names = {tool["function"]["name"] for tool in self._tools}
+        logs = conversations(folder, "train")[:_WARM_UP] + conversations(folder)
+        acted = ([*steps_of(log, names)] for log in logs)
+        self._logs = [*{steps[0].heard: steps for steps in acted}.values()]
+        model.strict, model.requests = False, deque(maxlen=1)
+        model.cache = PromptCache()  # The gateway stops appending if the usage shows no saving.
+        model.thinks, model.thought, model.respond = True, _THOUGHT, self._turn
 
-    with httpx2.Client(timeout=120) as http, ThreadPoolExecutor(_CONNECTIONS) as pool:
-        for bodies in logs[:_WARM_UP]:
-            replay(bodies)
-        used, started = processor_seconds(pid), time.perf_counter()
-        list(pool.map(replay, logs[_WARM_UP:]))
-        count = sum(map(len, logs[_WARM_UP:]))
-        return count / (processor_seconds(pid) - used), count / (time.perf_counter() - started)
+    def _turn(self, received: Any) -> Turn:
+        step = self._due[received.body["messages"][0]["content"][0]["text"]]
+        return Turn(step.calls, step.text)
 
+    def rate(self, servers: list[Server], streams: bool) -> tuple[float, float, float]:
+        """Requests for each second of the servers' processor time and of the clock, and the share
+        of them that were appended to. The servers take a conversation's steps in turn.
+        """
 
-def requests_of(messages: list[Json], tools: list[Json]) -> list[bytes]:
-    chats = ({"messages": messages[:end], "tools": tools} for end in model_calls(messages))
-    return [json.dumps(converse_request(chat, MODEL)).encode() for chat in chats]
+        def act(steps: list[Step]) -> list[bool]:
+            client, appended = ConverseClient(_MODEL, _SYSTEM, self._tools, True), []
+            for number, step in enumerate(steps):
+                if step.heard:
+                    client.hear(step.heard)
+                self._due[steps[0].heard], (path, body) = step, client.request()
+                url = servers[number % len(servers)][0] + path + "-stream" * streams
+                answer = http.post(url, content=json.dumps(body)).raise_for_status()
+                reply = client.assembled(answer.content) if streams else answer.json()
+                client.take(reply, step.results)
+                appended.append(answer.headers.get("x-toolmask-reason") == "appended")
+            return appended
+
+        with httpx2.Client(timeout=120) as http, ThreadPoolExecutor(_CONNECTIONS) as pool:
+            list(pool.map(act, self._logs[:_WARM_UP]))
+            used, started = processor_seconds(servers), time.perf_counter()
+            steps = [step for each in pool.map(act, self._logs[_WARM_UP:]) for step in each]
+            seconds = processor_seconds(servers) - used, time.perf_counter() - started
+        return len(steps) / seconds[0], len(steps) / seconds[1], sum(steps) / len(steps)
 
 
 @click.command(help=__doc__)
 @data_argument
-def main(data: Path) -> None:
-    folder, rows = data / "bfcl-multi-turn", []
-    tools = tools_of(folder)
-    replayed = conversations(folder, "train")[:_WARM_UP] + conversations(folder)
-    logs = [requests_of(messages, tools) for messages in replayed]
+@click.option("--runs", default=5, show_default=True)
+def main(data: Path, runs: int) -> None:
+    folder = data / "bfcl-multi-turn"
+    # The servers share one core, as much as a container has. All else keeps off it.
+    *others, theirs = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, others)
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder())
         model, table = stack.enter_context(BedrockStandIn()), stack.enter_context(Table())
-        model.strict, model.requests = False, deque(maxlen=1)
-        model.respond = lambda received: Turn(text=_ANSWER)
         cache = stack.enter_context(Valkey(scratch, free_port()).running())
         os.environ["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] = model.url
         os.environ["AWS_ENDPOINT_URL_DYNAMODB"] = table.url
         os.environ["SSL_CERT_FILE"] = str(cache.authority)
-        artifact = scratch / "artifact"
+        agents, artifact = Agents(folder, model), str(scratch / "artifact")
         toolmask(
             "train", folder / "train.jsonl.gz", "--tools", folder / "tools.json", "--out", artifact
         )
-        options = "--artifact", str(artifact), "--table", "steps", "--cloudwatch", "benchmark"
-        for title, operation in (("Whole", "converse"), ("Streamed", "converse-stream")):
-            path = f"/model/{MODEL}/{operation}"
-            with bare_proxy(scratch, model.url) as (url, pid):
-                floor, _ = rates(url + path, pid, logs)
-            for state, loading in _CASES:
-                if state == "empty":
-                    cache.client.flushall()
-                table.items.clear()
-                with gateway_process(
-                    scratch, *options, "--cache", cache.url, "--loading", loading
-                ) as (url, pid, log):
-                    per_core, reached = rates(url + path, pid, logs)
-                lines = [line for line in log.read_text().splitlines() if '"route"' in line]
-                timed = lines[sum(map(len, logs[:_WARM_UP])) :]
-                ranked = f"{sum('select_ms' in line for line in timed) / len(timed):.0%}"
-                figures = (f"{rate:.0f}" for rate in (per_core, reached, floor))
-                rows.append([title, loading, state, ranked, *figures, f"{floor / per_core:.1f}"])
-    rate_columns = "A core", "Reached", "Bare proxy, a core", "Times its processor time"
-    print_table(["Answers", "Loading", "Valkey", "Ranked", *rate_columns], rows)
+        options = ["--artifact", artifact, "--table", "steps", "--cache", cache.url]
+        options += "--cloudwatch", "benchmark"
+
+        def run(streams: bool, replicas: int) -> tuple[float, ...]:
+            cache.client.flushall()
+            table.items.clear()
+            with ExitStack() as servers:
+                os.sched_setaffinity(0, [theirs])
+                bare = servers.enter_context(bare_proxy(scratch, model.url))
+                ours = [
+                    servers.enter_context(gateway_process(scratch, *options))[:2]
+                    for _ in range(replicas)
+                ]
+                os.sched_setaffinity(0, others)
+                return *agents.rate(ours, streams), agents.rate([bare], streams)[0]
+
+        def rows() -> Iterator[list[str]]:
+            for title, streams in (("Whole", False), ("Streamed", True)):
+                for replicas in (1, 2):
+                    results = (run(streams, replicas) for _ in range(runs))
+                    core, reached, appended, floor = map(median, zip(*results, strict=True))
+                    rates = (f"{rate:.0f}" for rate in (core, reached, floor))
+                    yield [title, str(replicas), *rates, f"{floor / core:.1f}", f"{appended:.0%}"]
+
+        columns = "A core", "Reached", "Bare proxy, a core", "Times its processor time"
+        print_table(["Answers", "Replicas", *columns, "Appended"], rows())
 
 
 if __name__ == "__main__":

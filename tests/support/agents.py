@@ -149,7 +149,7 @@ class ConverseAgent(Agent):
         self.headers = reply["ResponseMetadata"]["HTTPHeaders"]
         self.answered_by = self.headers["x-toolmask-model"]
         if self.streams:
-            reply = self._assembled(reply["stream"])
+            reply = assembled_converse(reply["stream"], self.on_event)
         message, usage = reply["output"]["message"], reply["usage"]
         blocks = message["content"]
         uses = [block["toolUse"] for block in blocks if "toolUse" in block]
@@ -169,29 +169,30 @@ class ConverseAgent(Agent):
             (usage["totalTokens"] - output, usage["cacheReadInputTokens"], output),
         )
 
-    def _assembled(self, stream):
-        """Strict: one message, whose blocks come one at a time and count from 0."""
-        reply, blocks, block, kinds = {}, [], {}, []
-        for event in stream:
-            self.on_event(event)
-            ((kind, payload),) = event.items()
-            kinds.append(kind)
-            assert payload.get("contentBlockIndex", len(blocks)) == len(blocks)
-            if kind == "contentBlockStart":
-                block = {"toolUse": payload["start"]["toolUse"] | {"input": ""}}
-            elif kind == "contentBlockDelta":
-                _extend(block, payload["delta"])
-            elif kind == "contentBlockStop":
-                if use := block.get("toolUse"):
-                    use["input"] = json.loads(use["input"] or "{}")
-                if reasoning := block.get("reasoningContent"):
-                    block = {"reasoningContent": {"reasoningText": reasoning}}
-                blocks, block = [*blocks, block], {}
-            else:
-                reply |= payload
-        frame = [kind for kind in kinds if "Block" not in kind]
-        assert frame == [kinds[0], *kinds[-2:]] == ["messageStart", "messageStop", "metadata"]
-        return reply | {"output": {"message": {"role": "assistant", "content": blocks}}}
+
+def assembled_converse(stream, on_event=lambda event: None):
+    """Strict: one message, whose blocks come one at a time and count from 0."""
+    reply, blocks, block, kinds = {}, [], {}, []
+    for event in stream:
+        on_event(event)
+        ((kind, payload),) = event.items()
+        kinds.append(kind)
+        assert payload.get("contentBlockIndex", len(blocks)) == len(blocks)
+        if kind == "contentBlockStart":
+            block = {"toolUse": payload["start"]["toolUse"] | {"input": ""}}
+        elif kind == "contentBlockDelta":
+            _extend(block, payload["delta"])
+        elif kind == "contentBlockStop":
+            if use := block.get("toolUse"):
+                use["input"] = json.loads(use["input"] or "{}")
+            if reasoning := block.get("reasoningContent"):
+                block = {"reasoningContent": {"reasoningText": reasoning}}
+            blocks, block = [*blocks, block], {}
+        else:
+            reply |= payload
+    frame = [kind for kind in kinds if "Block" not in kind]
+    assert frame == [kinds[0], *kinds[-2:]] == ["messageStart", "messageStop", "metadata"]
+    return reply | {"output": {"message": {"role": "assistant", "content": blocks}}}
 
 
 def _extend(block, delta):
