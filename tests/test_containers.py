@@ -260,7 +260,7 @@ def test_the_night_jobs_own_commands_set_the_autoscalers_bounds(forms, tmp_path)
 def test_the_docs_costs_follow_from_the_templates_and_the_measured_rate(forms):
     page = (ROOT / "docs/containers.md").read_text()
     (rate,) = re.findall(r"benchmarks.crossover (\d+)", page)
-    assert f"| Streamed | append | empty | {rate} |" in (ROOT / "docs/benchmarks.md").read_text()
+    assert f"| Streamed | 2 | {rate} |" in (ROOT / "docs/benchmarks.md").read_text()
     names = {"Lambda": "large-virginia", "Fargate": "fargate-virginia", "EKS": "eks-virginia"}
     costs = crossover.Costs({form: forms(name).template for form, name in names.items()}, int(rate))
     for row in costs.rows() + costs.crossovers():

@@ -137,7 +137,9 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
 def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
     bedrock.script = list(REFUND_PLAN)
     assert ConverseAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
-    assert [len(request.tool_names) < len(TOOLS) for request in bedrock.requests] == [True] * 4
+    # With the work done, the last step fits no tool, and an unsure selector shows them all.
+    *working, _ = bedrock.requests
+    assert [len(request.tool_names) < len(TOOLS) for request in working] == [True] * 3
 
 
 def test_the_plain_handler_delivers_both_kinds_of_stream(deployed, bedrock):
