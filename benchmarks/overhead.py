@@ -105,7 +105,8 @@ class Timed:
 
         def answering(*request: Any) -> Any:
             status, headers, reply = answer(*request)
-            reply = reply if isinstance(reply, dict | bytes) else [*reply]
+            reply = json.dumps(reply).encode() if isinstance(reply, dict) else reply
+            reply = reply if isinstance(reply, bytes) else [*reply]
             self.calls += 1
             self.seconds += time.perf_counter() - self._started
             return status, headers, reply

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.samples import CONVERSE_TOOLS, TOOLS, user
 from toolmask import InputError
+from toolmask.core.memo import per_catalog
 from toolmask.core.threads import quickly
 from toolmask.protocols.bodies import read_body, written, written_reply
 
@@ -34,6 +35,30 @@ def test_a_known_catalog_changes_nothing(name):
 def test_a_catalog_is_parsed_once():
     first, second = (read_body(json.dumps({"tools": TOOLS, "n": n}).encode()) for n in range(2))
     assert first["tools"] is second["tools"]
+
+
+def test_what_follows_from_a_catalog_of_megabytes_is_worked_out_once():
+    content, runs = json.dumps({"tools": [{"description": "x" * 8 * 2**20}]}).encode(), []
+
+    @per_catalog
+    def copied(tools, step):
+        runs.append(step)
+        return [*tools]
+
+    for _ in range(2):
+        tools = read_body(content)["tools"]
+        for step in range(12):
+            tools = copied(tools, step)
+    assert runs == [*range(12)]
+
+
+def test_a_request_goes_on_when_its_catalog_is_pushed_out():
+    content = json.dumps({"tools": TOOLS}).encode()
+    body = read_body(content)
+    read_body(json.dumps({"tools": [{"description": "x" * 13 * 2**20}]}).encode())
+
+    assert json.loads(written(body)) == {"tools": TOOLS}
+    assert read_body(content)["tools"] is not body["tools"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, TypeVar, cast
+from weakref import ref
 
 from cachetools import LRUCache
 
@@ -15,23 +16,32 @@ from toolmask.core.threads import needs_thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_MOST_BYTES, _ENTRY_BYTES = 192 * 2**20, 1000
-_PARSED_BYTES_PER_BYTE = 8
+_MOST_BYTES, _LEAST_BYTES, _MOST_ANSWERS = 192 * 2**20, 20_000, 48
+# Half for the parsed catalog, and half for its usual answers, which share most of its objects.
+_BYTES_PER_BYTE = 16
+
+
+class _Catalog:
+    """Its answers keep its objects alive, so they are counted and dropped with it."""
+
+    def __init__(self, size: int, parsed: Any) -> None:
+        self.size, self.answers = size, LRUCache[Hashable, Any](_MOST_ANSWERS)
+        self.parsed = _marked(parsed, self)
 
 
 class _List(list[Any]):
     mark: object
-    size: int
+    catalog: ref[_Catalog]
 
 
 class _Tuple(tuple[Any, ...]):
     mark: object
-    size: int
+    catalog: ref[_Catalog]
 
 
 _MARKED: dict[type, Any] = {list: _List, tuple: _Tuple}
 _KINDS = frozenset(_MARKED.values())
-_KEPT = LRUCache[Hashable, tuple[Any, int]](_MOST_BYTES, lambda entry: min(entry[1], _MOST_BYTES))
+_KEPT = LRUCache[bytes, _Catalog](_MOST_BYTES, lambda catalog: min(catalog.size, _MOST_BYTES))
 _LOCK = threading.Lock()
 
 
@@ -40,7 +50,14 @@ def is_marked(value: object) -> bool:
 
 
 def catalog_of(content: bytes, parse: Callable[[bytes], Any]) -> Any:
-    return _remembered(content, _PARSED_BYTES_PER_BYTE * len(content), lambda: parse(content))
+    with _LOCK:
+        catalog = _KEPT.get(content)
+    if catalog is None:
+        needs_thread()
+        catalog = _Catalog(_LEAST_BYTES + _BYTES_PER_BYTE * len(content), parse(content))
+        with _LOCK:
+            catalog = _KEPT.setdefault(content, catalog)
+    return catalog.parsed
 
 
 def per_catalog(function: F) -> F:
@@ -50,23 +67,22 @@ def per_catalog(function: F) -> F:
     def remembering(tools: Any, *arguments: Hashable) -> Any:
         if type(tools) not in _KINDS:
             return function(tools, *arguments)
-        key = tools.mark, function, arguments
-        return _remembered(key, tools.size, lambda: function(tools, *arguments))
+        key, catalog = (tools.mark, function, arguments), tools.catalog()
+        with _LOCK:
+            if catalog and key in catalog.answers:
+                return catalog.answers[key]
+        needs_thread()
+        answer = function(tools, *arguments)
+        if catalog is None:  # Others have pushed it out since this request was read.
+            return answer
+        with _LOCK:
+            return catalog.answers.setdefault(key, _marked(answer, catalog))
 
     return cast(F, remembering)
 
 
-def _remembered(key: Hashable, size: int, work_out: Callable[[], Any]) -> Any:
-    with _LOCK:
-        if entry := _KEPT.get(key):
-            return entry[0]
-    needs_thread()
-    if kind := _MARKED.get(type(value := work_out())):
+def _marked(value: Any, catalog: _Catalog) -> Any:
+    if kind := _MARKED.get(type(value)):
         value = kind(value)
-        value.mark, value.size = object(), size
-    if isinstance(value, bytes):
-        size = len(value)
-    elif not value or isinstance(value, bool | str):
-        size = 0
-    with _LOCK:
-        return _KEPT.setdefault(key, (value, size + _ENTRY_BYTES))[0]
+        value.mark, value.catalog = object(), ref(catalog)
+    return value
