@@ -23,6 +23,7 @@ from tests.support.samples import (
     user,
 )
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Fail, Turn
+from toolmask.protocols.responses.namespaces import flattened, grouped
 
 KEY = "a-key-of-16-characters"
 FLAG = {"key": "beta", "environment": "staging", "enabled": True}
@@ -291,6 +292,11 @@ def test_namespaced_tools_are_masked_and_hosted_ones_stay(serve, service):
         is_own,
         len(NAMES),
     )
+
+
+def test_a_namespace_with_no_name_takes_in_no_other_tool():
+    tools = [{"name": "own"}, {"type": "namespace", "name": "", "tools": [{"name": "member"}]}]
+    assert grouped(flattened(tools), {"tools": tools}) == tools
 
 
 def test_a_custom_tool_takes_text_on_any_upstream(serve, bedrock):

@@ -48,11 +48,12 @@ def headline(rows: dict[str, Charge], month: Month, own: CacheDepth) -> list[str
         if today.dollars is None
         else f"{money(today.dollars * month.times)} a month"
     )
+    extra = round(100 * ours.extra_calls)
     return [
         f"Today you pay {paid}, {_CACHING[own]}, {month.basis}.",
         f"Caching alone would make it {monthly(cached)}.",
         f"toolmask would make it {monthly(ours)}.",
-        f"That takes {100 * ours.extra_calls:.0f} extra model calls for every 100 requests.",
+        f"That takes {extra} extra model call{'s' * (extra != 1)} for every 100 requests.",
     ]
 
 

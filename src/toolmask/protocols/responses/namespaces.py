@@ -40,7 +40,7 @@ def grouped(tools: list[Json], body: Json) -> list[Json]:
     listed: list[Json] = []
     members: dict[str, list[Json]] = {}
     for tool in tools:
-        if (namespace := tool.get(_MEMBER_OF, "")) not in headings:
+        if not is_member(tool) or (namespace := tool[_MEMBER_OF]) not in headings:
             listed.append(tool)
             continue
         if namespace not in members:
