@@ -1,8 +1,10 @@
 """Whatever fails or hangs inside the gateway, the request succeeds. A hang ends with the test."""
 
+import asyncio
 import logging
 import socket
 import threading
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx2
@@ -16,7 +18,10 @@ from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, functio
 from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import Selector
+from toolmask.core.record import Record
 from toolmask.core.threads import needs_thread
+from toolmask.core.waits import Waits
+from toolmask.gateway.guarded import Guarded
 from toolmask.selection.encoder import Encoder
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.vectors import StoredVectors
@@ -118,6 +123,23 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
     bedrock.script = ["search_orders"] * 4
     assert OpenAIAgent(serve()).run()[1] == CLOSING_TEXT
     assert (len(hang.calls), records()[-1]["store_error"]) == (3, "Paused")  # The first request's.
+
+
+def test_a_quick_failure_after_a_pause_starts_no_other(monkeypatch):
+    now, guarded = [0.0], Guarded(Waits())
+    monkeypatch.setattr("toolmask.gateway.guarded.time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def failing(seconds):
+        def work():
+            now[0] += seconds
+            raise OSError
+
+        asyncio.run(guarded(work, record := Record("chat")))
+        return record.store_error
+
+    assert [failing(1) for _ in range(4)] == [*["OSError"] * 3, "Paused"]
+    now[0] += Waits().store_pause
+    assert [failing(seconds) for seconds in (0, 1, 0)] == ["OSError", "OSError", "Paused"]
 
 
 def test_an_artifact_that_cannot_be_had_is_asked_for_again(

@@ -32,8 +32,9 @@ class Guarded:
         except Exception as error:
             record.store_error = type(error).__name__
             _log.error("the session store failed: %s", str(error) or record.store_error)
-            self._timeouts += time.monotonic() - started > self._waits.store / 2
-            if self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
+            is_slow = time.monotonic() - started > self._waits.store / 2
+            self._timeouts += is_slow
+            if is_slow and self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
                 self._paused_until = time.monotonic() + self._waits.store_pause
             return None
         self._timeouts = 0
