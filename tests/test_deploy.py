@@ -135,6 +135,11 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
 
 
 def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
+    for _ in range(100):  # In this form the tools are a new catalog, which is not waited for.
+        (agent := ConverseAgent(deployed.clients, key=deployed.key)).ask()
+        if agent.reason == "shortlist":
+            break
+    bedrock.requests.clear()
     bedrock.script = list(REFUND_PLAN)
     assert ConverseAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
     # With the work done, the last step fits no tool, and an unsure selector shows them all.
