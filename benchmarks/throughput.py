@@ -52,6 +52,7 @@ class Agents:
         names = {tool["function"]["name"] for tool in self._tools}
         logs = conversations(folder, "train")[:_WARM_UP] + conversations(folder)
         acted = ([*steps_of(log, names)] for log in logs)
+        # The model knows a conversation by its first message, so no two may share one.
         self._logs = [*{steps[0].heard: steps for steps in acted}.values()]
         model.strict, model.requests = False, deque(maxlen=1)
         model.cache = PromptCache()  # The gateway stops appending if the usage shows no saving.
@@ -71,7 +72,8 @@ class Agents:
             for number, step in enumerate(steps):
                 if step.heard:
                     client.hear(step.heard)
-                self._due[steps[0].heard], (path, body) = step, client.request()
+                self._due[steps[0].heard] = step
+                path, body = client.request()
                 url = servers[number % len(servers)][0] + path + "-stream" * streams
                 answer = http.post(url, content=json.dumps(body)).raise_for_status()
                 reply = client.assembled(answer.content) if streams else answer.json()
