@@ -1,6 +1,8 @@
 """Keys, limits and bad input at the HTTP edge."""
 
 import copy
+import socket
+from urllib.parse import urlsplit
 
 import boto3
 import httpx2
@@ -126,6 +128,18 @@ def test_what_can_be_neither_ranked_nor_translated_is_a_400(serve, bedrock, path
 def test_a_body_over_the_limit_is_a_413(serve):
     response = serve().post("/v1/select", content=b" " * (32 * 2**20 + 1))
     assert (response.status_code, "32 MiB" in response.text) == (413, True)
+
+
+def test_a_request_that_offers_an_upgrade_keeps_its_body(serve):
+    as_java = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": ""}
+    body = {"messages": "Hello", "tools": [{"name": "greet"}]}
+    assert serve().post("/v1/select", body, headers=as_java).json()["tools"] == body["tools"]
+
+
+def test_headers_cannot_grow_without_end(serve):
+    with socket.create_connection(("127.0.0.1", urlsplit(serve().url).port), 30) as client:
+        client.sendall(b"POST /v1/select HTTP/1.1\r\nhost: " + b"x" * 20_000)
+        assert client.recv(12) == b"HTTP/1.1 400"
 
 
 def test_an_unknown_route_lists_the_known_ones(serve):

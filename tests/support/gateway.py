@@ -7,13 +7,12 @@ from dataclasses import dataclass
 import boto3
 import httpx2
 import openai
-import uvicorn
 from botocore.config import Config
 
 from toolmask import with_key
 from toolmask.cli.serve import make_app
 from toolmask.core.waits import Waits
-from toolmask.server.running import listen
+from toolmask.server.running import listen, server_of
 
 PATIENT = {"hold": 120, "store": 120, "capture": 120, "first_release": 120}
 
@@ -54,7 +53,7 @@ def bearer(key):
 @contextmanager
 def running(*arguments, waits=PATIENT, **options):
     app = make_app(*arguments, waits=Waits(**waits), **options)
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", lifespan="off"))
+    server = server_of(app)
     with listen("127.0.0.1", 0) as listener:
         clients = Clients(f"http://127.0.0.1:{listener.getsockname()[1]}")
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -5,7 +5,7 @@ import socket
 import sys
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from toolmask.core.errors import SetupError
 
@@ -27,11 +27,25 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def run(app: Starlette, listener: socket.socket) -> None:
-    sys.setswitchinterval(_SWITCH_SECONDS)
+def server_of(app: ASGIApp) -> uvicorn.Server:
     config = uvicorn.Config(
-        app, log_level="warning", lifespan="off", ws="none", timeout_keep_alive=_KEEP_ALIVE_SECONDS
+        app,
+        # Not httptools, which uvicorn would prefer: it has no limit on headers, and drops the body
+        # of a request that offers an upgrade to HTTP/2, as Java's do.
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
+    return uvicorn.Server(config)
+
+
+def run(app: ASGIApp, listener: socket.socket) -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # What start-up made lives on, and would be walked at every collection.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    uvicorn.Server(config).run([listener])
+    server_of(app).run([listener])
