@@ -1,5 +1,8 @@
 """The stores, what the gateway writes to them, and thin clients."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
@@ -51,6 +54,19 @@ def test_a_step_stands_until_it_is_replaced_or_expires(store, clock):
     assert store.steps("key") == []
     store.add("key", other)
     assert store.steps("key") == [other]
+
+
+def test_writes_clear_expired_rows_from_the_file(tmp_path, clock):
+    store = SqliteStore(tmp_path, 60, clock)
+    for position in range(300):
+        store.add("old", replace(STEP, position=position))
+        store.put("old", position, b"", 60)
+    clock.now += 60
+    for position in range(30):
+        store.add("new", replace(STEP, position=position))
+    with closing(sqlite3.connect(tmp_path / "sessions.sqlite")) as file:
+        keys = file.execute("SELECT id FROM steps UNION SELECT id FROM entries").fetchall()
+    assert keys == [("new",)]
 
 
 def test_every_field_comes_back(store):

@@ -9,6 +9,7 @@ from tests.support.samples import MODEL, REFUND, REFUND_PLAN, TOOLS, UNRELATED
 from tests.support.turns import Turn
 from toolmask import Selector
 from toolmask.core.conversation import Conversation, Message
+from toolmask.gateway import sealing
 from toolmask.gateway.sessions import _VARIANTS
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.selection.methods.untrained import Untrained
@@ -38,9 +39,19 @@ def test_an_expected_step_selects_as_any_other(selector, monkeypatch, later, is_
     tools, step = ToolSets().read(TOOLS), Conversation((*SAID, *later))
     own = Selector(encoder=selector._encoder)
     unexpected = own.select_from(step, TOOLS, tools)
-    own.expect(Conversation((*SAID, Message("tool"))), TOOLS, tools, (), None)
+    own.expect(Conversation(SAID), TOOLS, tools, (), None)
     ranked = spy(monkeypatch, Untrained, "rank")
     assert (own.select_from(step, TOOLS, tools), not ranked) == (unexpected, is_expected)
+
+
+@pytest.mark.parametrize("result", ["Delivered.", "Access denied"])
+def test_after_a_failure_either_outcome_is_expected(selector, monkeypatch, result):
+    tools, said = ToolSets().read(TOOLS), (*SAID, Message("tool", "Order not found"), SAID[1])
+    own, step = Selector(encoder=selector._encoder), Conversation((*said, Message("tool", result)))
+    unexpected = own.select_from(step, TOOLS, tools)
+    own.expect(Conversation(said), TOOLS, tools, (), None)
+    ranked = spy(monkeypatch, Untrained, "rank")
+    assert (own.select_from(step, TOOLS, tools), ranked) == (unexpected, [])
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -63,6 +74,20 @@ def test_a_process_reads_no_step_that_it_wrote_itself(serve, bedrock, monkeypatc
     bedrock.script, reads = list(REFUND_PLAN), spy(monkeypatch, SqliteStore, "steps")
     assert MessagesAgent(serve("--loading", "append"), model=MODEL).run()[0] == REFUND_PLAN
     assert len(reads) == 1  # For an earlier answer to the opening.
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("client", ["messages", "chat", "converse"])
+def test_the_layout_that_a_process_keeps_open_equals_the_stored_one(
+    serve, bedrock, monkeypatch, client, streams
+):
+    bedrock.script = [Turn([UNRELATED], text="Let me see."), *REFUND_PLAN]
+    kept, opened = spy(monkeypatch, sealing, "packed"), spy(monkeypatch, sealing, "opened")
+    AGENTS[client](serve("--loading", "append"), model=MODEL, streams=streams).run()
+    assert (len(kept), opened) == (len(REFUND_PLAN) + 2, [])
+    (layout,), secret = kept[-1], bytes(32)
+    assert any(each.blocks for each in layout.past[0].rounds)
+    assert sealing.opened(sealing.sealed(sealing.packed(layout), secret), secret) == layout
 
 
 def test_another_replica_finds_each_of_many_answers_to_one_opening(serve, bedrock, records):

@@ -30,7 +30,7 @@ from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
 from toolmask.selection.preparation import Prepared
-from toolmask.selection.signals import gist
+from toolmask.selection.signals import gist, likely_results
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
@@ -157,11 +157,14 @@ class Selector:
         always: Collection[str],
         counts: Counts | None,
     ) -> None:
-        """Selects now for a step that is likely to come. Never if that could cost a model call."""
+        """Selects now for the step after the last calls. Never if that costs a model call."""
         seen = self._prepared.get(tools)
-        if seen and seen.whole and self.artifact.method != "less-is-more":
-            step = gist(conversation, seen.whole), seen, (*always,), counts
-            selection = self.select_from(conversation, definitions, tools, always, counts)
+        if not (seen and seen.whole) or self.artifact.method == "less-is-more":
+            return
+        for result in likely_results(conversation):
+            later = Conversation((*conversation.messages, result))
+            step = gist(later, seen.whole), seen, (*always,), counts
+            selection = self.select_from(later, definitions, tools, always, counts)
             with self._lock:
                 self._expected[hash(step)] = selection
 

@@ -9,7 +9,7 @@ from toolmask.core.errors import needing
 from toolmask.settings import SETTINGS, Settings
 
 if TYPE_CHECKING:
-    from starlette.applications import Starlette
+    from starlette.types import ASGIApp
 
 
 @click.command()
@@ -27,7 +27,7 @@ def serve(**options: Any) -> None:
     run(app, listener)
 
 
-def make_app(*arguments: str, **timing: Any) -> "Starlette":
+def make_app(*arguments: str, **timing: Any) -> "ASGIApp":
     """The app that `toolmask serve ARGUMENTS` would run. `timing` is as for `build_app`."""
     with needing("serve"):
         from toolmask.server.wiring import build_app

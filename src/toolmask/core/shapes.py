@@ -22,9 +22,7 @@ def parse_json(data: str | bytes, source: str, depth: int = 0) -> Any:
         raise _too_deep(source) from None
     except ValueError as error:
         raise InputError(f"{source} is not valid JSON: {error}") from None
-    # Counting is far quicker than walking.
-    opening: Any = ("[", "{") if isinstance(data, str) else (b"[", b"{")
-    if depth + sum(map(data.count, opening)) > MAX_DEPTH:
+    if depth + len(data) // 2 > MAX_DEPTH:  # Each level takes two brackets.
         check_depth(value, source, depth)
     return value
 

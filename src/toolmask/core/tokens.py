@@ -24,7 +24,11 @@ def tokens(json_text: str) -> int:
 
 
 def tokens_of(value: object) -> int:
-    return tokens(utf8_json(value).decode("latin-1"))  # A character for each byte.
+    return tokens_in(utf8_json(value))
+
+
+def tokens_in(json_bytes: bytes) -> int:
+    return tokens(json_bytes.decode("latin-1"))  # A character for each byte.
 
 
 def small_model_tokens(json_text: str) -> int:

@@ -154,11 +154,10 @@ class Planner(Struct, frozen=True):
         return Plan(request, policy, state, call, account, recalled, live, counts, is_ranked)
 
     def expect(self, plan: Plan, text: str, calls: Sequence[Call]) -> None:
-        """The next request will hold this answer. Its calls most likely fare as the last did."""
+        """The next request will hold this answer."""
         request, messages = plan.request, plan.request.conversation.messages
         said = Message("assistant", text.strip(), tuple(call.name for call in calls))
-        result = messages[-1] if messages[-1].role == "tool" else Message("tool")
-        later, required = Conversation((*messages, said, result)), plan.state.situation.required
+        later, required = Conversation((*messages, said)), plan.state.situation.required
         self.selector(plan.live).ahead(
             lambda selector: selector.expect(
                 later, request.definitions, request.tools, required, plan.counts

@@ -51,6 +51,8 @@ class Request(Struct, frozen=True):
     has_several_choices: bool = False
     caches_for_an_hour: bool = False
     offered: int = 0
+    setting: str = ""
+    """Its caller, model and tools. Under another, a list that was kept is of no use."""
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -73,13 +75,14 @@ class Request(Struct, frozen=True):
         tools, conversation = tool_sets.read(definitions), protocol.conversation(body)
         chosen = tuple(protocol.chosen_tools(body))
         transcript, left_alone = protocol.transcript(body), protocol.reason_to_leave(body)
+        in_play = NO_TOOLS if left_alone else tools
         return cls(
             call=call,
             caller_key=caller_key,
             left_alone=left_alone,
             conversation=conversation,
             definitions=definitions,
-            tools=NO_TOOLS if left_alone else tools,
+            tools=in_play,
             chosen=chosen,
             transcript=transcript,
             prompt=transcript.prompt(),
@@ -94,16 +97,12 @@ class Request(Struct, frozen=True):
             has_several_choices=protocol.has_several_choices(body),
             caches_for_an_hour=caches_for_an_hour(body),
             offered=len(tools.names),
+            setting=digest(caller_key, call.model, in_play.digest)[:16],
         )
 
     @property
     def agent(self) -> str:
         return key_name(self.caller_key)
-
-    @property
-    def setting(self) -> str:
-        """Under another, a list that was kept is of no use."""
-        return digest(self.caller_key, self.call.model, self.tools.digest)[:16]
 
     def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
         needs_thread()  # Nothing is remembered of such a list.

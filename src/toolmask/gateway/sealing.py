@@ -29,9 +29,10 @@ def packed(layout: Layout) -> bytes:
         for i in layout.past
     ]
     index = _packed_index(layout.index)
-    rest = zlib.compress(
-        compact_json([layout.carrier, layout.finder, layout.front, past]).encode(), 1
-    )
+    # With the usual tables, setting up takes several times as long as packing so little.
+    packer = zlib.compressobj(1, wbits=12, memLevel=4)
+    text = compact_json([layout.carrier, layout.finder, layout.front, past])
+    rest = packer.compress(text.encode()) + packer.flush()
     return len(index).to_bytes(4) + index + rest
 
 

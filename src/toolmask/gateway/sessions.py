@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
+from cachetools import LRUCache
 from msgspec import Struct
 
 from toolmask.core.errors import LimitError
@@ -18,7 +19,7 @@ from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.lineage import Key, key_of_format_2
 from toolmask.gateway.request import Request
 
-_VARIANTS = 8
+_VARIANTS, _OPEN_LAYOUTS = 8, 256
 
 
 class Recalled(Struct, frozen=True):
@@ -36,6 +37,8 @@ class Sessions:
         """`spare` is in memory, and keeps this process's layouts, through an outage too."""
         self._store, self._guarded, self._spare = store, guarded, spare
         self._seconds, self._writes_fail = seconds, False
+        self._open = LRUCache[str, Layout](_OPEN_LAYOUTS)
+        """By request id, for the conversation's next request. Only the event loop uses it."""
 
     async def recall(self, request: Request, record: Record) -> Recalled:
         if not (request.tools.names or request.continues):
@@ -46,7 +49,7 @@ class Sessions:
         own = partial(self._guarded, lambda: self._store.steps(key, _VARIANTS), record)
         if not (request.lineage.previous or request.continues):
             same, found = await own(), Recalled()
-        elif found := await quickly(partial(self._answered_here, request), request.call.is_small):
+        elif found := await self._answered_here(request):
             same = self._spare.steps(key, _VARIANTS)
         else:
             same, found = await asyncio.gather(
@@ -63,13 +66,17 @@ class Sessions:
         twin = await in_thread(partial(sealing.opened, sealed, secret)) if sealed else None
         return replace(found, same=_latest(same or []), twin=twin)
 
-    def _answered_here(self, request: Request) -> Recalled | None:
+    async def _answered_here(self, request: Request) -> Recalled | None:
         """No other process can have given the same call ids, so the store need not be asked."""
         key, answers = request.lineage.previous, request.lineage.answers
         if not key or request.continues:
             return None
         steps = self._spare.steps(key.id, position=int(answers[-1], 16))
-        return self._opened(steps, key, request) if steps and steps[0].calls else None
+        if not (steps and steps[0].calls):
+            return None
+        if layout := self._open.pop(steps[0].request_id, None):
+            return Recalled(steps[0], layout)
+        return await quickly(partial(self._opened, steps, key, request), request.call.is_small)
 
     def _earlier(self, request: Request, store: SessionStore) -> Recalled:
         lineage = request.lineage
@@ -145,6 +152,8 @@ class Sessions:
                 record.store_error = "TooLarge"
             return True
 
+        if layout and step.calls:
+            self._open[step.request_id] = layout
         self._writes_fail = not await self._guarded(write, record)
         if self._writes_fail:
             await in_thread(kept)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from toolmask.core.json_data import Json, compact_json, utf8_json
 from toolmask.core.prompt import Prompt
-from toolmask.core.tokens import tokens_of
+from toolmask.core.tokens import tokens_in, tokens_of
 
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
 
@@ -30,8 +30,9 @@ class Transcript(Struct, frozen=True):
 
     def prompt(self) -> Prompt:
         system = [*_plain(self.system)]
-        own, before, since = (tokens_of(p) if p else 0 for p in (system, self.before, self.since))
-        return Prompt(own, hash(utf8_json(system)), before + since, before)
+        written = utf8_json(system)
+        before, since = (tokens_of(part) if part else 0 for part in (self.before, self.since))
+        return Prompt(tokens_in(written) if system else 0, hash(written), before + since, before)
 
 
 def as_text(messages: Iterable[Json]) -> str:

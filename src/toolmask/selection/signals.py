@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from msgspec import Struct
 
-from toolmask.core.conversation import Conversation
+from toolmask.core.conversation import Conversation, Message
 from toolmask.selection.catalog import Catalog, Match
 from toolmask.selection.encoder import Floats
 from toolmask.selection.text import ends
@@ -108,7 +108,7 @@ def read_signals(conversation: Conversation, catalog: Catalog, by_clause: bool =
             kinds.server_size,
             kinds.beside(calls),
             last_call * (calls[-2:-1] == calls[-1:]),
-            last_call * _has_trouble(conversation),
+            last_call * _is_trouble(conversation.messages[-1]),
             _marked(named, catalog) * (1 - last_call),
         ]
     )
@@ -145,15 +145,21 @@ def _by_clause(scores: Floats, turn: list[int]) -> Floats:
 def gist(conversation: Conversation, catalog: Catalog) -> int:
     """Equal for conversations that rank alike. Little of a tool's result bears on that."""
     spoken = [(m.role, m.text, m.calls) for m in conversation.messages if m.role in _SPEAKERS]
-    named, failed = frozenset(_named(conversation, catalog)), conversation.last_call_failed
-    return hash((*spoken, named, failed, _has_trouble(conversation)))
+    named, last = frozenset(_named(conversation, catalog)), conversation.messages[-1]
+    return hash((*spoken, named, last.failed, _is_trouble(last)))
 
 
-def _has_trouble(conversation: Conversation) -> bool:
+def likely_results(conversation: Conversation) -> list[Message]:
+    """One for each way in which the next call may well end: in success, or as a recent one has."""
+    troubled = filter(_is_trouble, reversed(conversation.messages[-_RECENT_MESSAGES:]))
+    failures = (Message("tool", "error", failed=result.failed) for result in troubled)
+    return [Message("tool"), *dict.fromkeys(failures)]
+
+
+def _is_trouble(message: Message) -> bool:
     """Tools often report an error as an ordinary result."""
-    last = conversation.messages[-1]
-    text = _NO_TROUBLE.sub("", ends(last.text, _RESULT_CHARS)) if last.role == "tool" else ""
-    return last.failed or bool(_TROUBLE.search(text))
+    text = ends(message.text, _RESULT_CHARS) if message.role == "tool" else ""
+    return message.failed or bool(_TROUBLE.search(_NO_TROUBLE.sub("", text)))
 
 
 def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from starlette.applications import Starlette
-from starlette.routing import Route
+from starlette.routing import Route, Router
 
 from toolmask.core.waits import Waits
 from toolmask.gateway.gateway import Gateway
@@ -21,7 +20,7 @@ _MODEL = "/model/{model:path}"
 _ANY = "GET POST PUT PATCH DELETE OPTIONS"
 
 
-def create_app(gateway: Gateway, access: Access, emit: Emit, waits: Waits) -> Starlette:
+def create_app(gateway: Gateway, access: Access, emit: Emit, waits: Waits) -> Router:
     do = Handlers(gateway, waits)
 
     def route(
@@ -47,7 +46,7 @@ def create_app(gateway: Gateway, access: Access, emit: Emit, waits: Waits) -> St
     def refused(path: str, protocol: Protocol) -> Route:
         return Route(path, Endpoint("unknown", do.no_route, protocol, SSE, None, emit, waits))
 
-    return Starlette(
+    return Router(
         routes=[
             model_route("chat", "/v1/chat/completions", CHAT),
             model_route("responses", "/v1/responses", RESPONSES),

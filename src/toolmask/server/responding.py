@@ -114,23 +114,25 @@ class Endpoint(Struct, frozen=True):
             return await self.handler(incoming)
         left = _lambda_seconds(incoming.request)
         seconds = None if left is None else left - self.waits.deadline_margin
-        working = asyncio.ensure_future(self.handler(incoming))
-        hang_up = asyncio.ensure_future(incoming.request.receive())
+
+        async def end_on_hang_up() -> None:
+            await incoming.request.receive()
+            if not limit.expired():
+                limit.reschedule(0)
+
+        watching = asyncio.create_task(end_on_hang_up())
         try:
-            done, _ = await asyncio.wait(
-                [working, hang_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED
-            )
+            async with asyncio.timeout(seconds) as limit:
+                return await self.handler(incoming)
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            if limit.when() == 0:
+                raise ClientDisconnect from None
+            message = "the model had not finished when the gateway's Lambda ran out of time"
+            raise RequestError(504, message) from None
         finally:
-            hang_up.cancel()
-            working.cancel()
-            await asyncio.wait([working])
-        if not working.cancelled():
-            return working.result()
-        if done:
-            raise ClientDisconnect
-        raise RequestError(
-            504, "the model had not finished when the gateway's Lambda ran out of time"
-        )
+            watching.cancel()
 
     def _error_response(self, error: RequestError) -> Response:
         headers, own = self.protocol.error_headers(error), error.verbatim

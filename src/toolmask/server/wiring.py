@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from starlette.applications import Starlette
+from starlette.routing import Router
 
 from toolmask.aws import aws_client, explained
 from toolmask.core.errors import SetupError
@@ -50,7 +50,7 @@ _S3_SECONDS, _SNS_SECONDS = 5, 2
 
 def build_app(
     settings: Settings, clock: Callable[[], float] = time.time, waits: Waits | None = None
-) -> Starlette:
+) -> Router:
     """The selector is loaded last, so that a wrong setting is refused at once."""
     rules, waits = settings.rules, waits or Waits()
     if rules.edge and rules.policy is Policy.CHEAPEST:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 from toolmask.core.errors import SetupError
@@ -27,8 +28,9 @@ CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires_at);
 PRAGMA user_version = {FORMAT_VERSION};
 """
 _PLAIN = [name for name in Step.__struct_fields__ if name != "sealed"]
-# Each write clears a few expired rows, so that none waits for a large sweep.
-_SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 16)"
+# Some writes clear a few expired rows, so that none waits for a large sweep.
+_SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 128)"
+_WRITES_PER_SWEEP = 8
 
 
 class SqliteStore:
@@ -36,7 +38,7 @@ class SqliteStore:
         self, folder: Path, ttl_seconds: int, clock: Callable[[], float] = time.time
     ) -> None:
         self._ttl_seconds, self._clock, self._lock = ttl_seconds, clock, threading.Lock()
-        self._waiting = threading.local()
+        self._waiting, self._sweeps = threading.local(), cycle(range(_WRITES_PER_SWEEP))
         path = folder / "sessions.sqlite"
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -88,7 +90,7 @@ class SqliteStore:
 
     def _insert(self, rows: Sequence[tuple[str, Sequence[object]]]) -> None:
         with self._lock, self._database as database:
-            for table in {table for table, _ in rows}:
+            for table in ("steps", "entries") if next(self._sweeps) == 0 else ():
                 database.execute(_SWEEP.format(table), [self._clock()])
             for table, row in rows:
                 marks = ", ".join("?" * len(row))
