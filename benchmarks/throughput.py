@@ -30,6 +30,9 @@ from tests.support.prompt_cache import PromptCache
 from tests.support.standins import BedrockStandIn
 from tests.support.turns import Turn
 from tests.support.valkey_server import Valkey
+from toolmask.selection.encoder import Encoder
+from toolmask.selection.encoder_files import locate_encoder
+from toolmask.selection.text import clauses, passages
 
 _CONNECTIONS, _WARM_UP = 16, 30
 _MODEL, _SYSTEM = "us.anthropic.claude-haiku-5-5", filler(10_000)
@@ -61,6 +64,16 @@ class Agents:
     def _turn(self, received: Any) -> Turn:
         step = self._due[received.body["messages"][0]["content"][0]["text"]]
         return Turn(step.calls, step.text)
+
+    def encoder_seconds(self) -> float:
+        """For each request: the passes over the users' messages and their clauses, each once."""
+        steps = [step for steps in self._logs[_WARM_UP:] for step in steps]
+        said = [part for step in steps if step.heard for part in (step.heard, *clauses(step.heard))]
+        texts, encoder = {p for part in said for p in passages(part)}, Encoder(locate_encoder())
+        started = time.thread_time()
+        for text in texts:
+            encoder.encode(text)
+        return (time.thread_time() - started) / len(steps)
 
     def rate(self, servers: list[Server], streams: bool) -> tuple[float, float, float]:
         """Requests for each second of the servers' processor time and of the clock, and the share
@@ -122,18 +135,22 @@ def main(data: Path, runs: int) -> None:
                     for _ in range(replicas)
                 ]
                 os.sched_setaffinity(0, others)
-                return *agents.rate(ours, streams), agents.rate([bare], streams)[0]
+                rates, floor = agents.rate(ours, streams), agents.rate([bare], streams)[0]
+                return *rates, floor, agents.encoder_seconds()
 
         def rows() -> Iterator[list[str]]:
             for title, streams in (("Whole", False), ("Streamed", True)):
                 for replicas in (1, 2):
                     results = (run(streams, replicas) for _ in range(runs))
-                    core, reached, appended, floor = map(median, zip(*results, strict=True))
+                    core, reached, appended, floor, encoder = map(
+                        median, zip(*results, strict=True)
+                    )
                     rates = (f"{rate:.0f}" for rate in (core, reached, floor))
-                    yield [title, str(replicas), *rates, f"{floor / core:.1f}", f"{appended:.0%}"]
+                    ratios = f"{floor / core:.1f}", f"{floor * encoder:.1f}"
+                    yield [title, str(replicas), *rates, *ratios, f"{appended:.0%}"]
 
         columns = "A core", "Reached", "Bare proxy, a core", "Times its processor time"
-        print_table(["Answers", "Replicas", *columns, "Appended"], rows())
+        print_table(["Answers", "Replicas", *columns, "The encoder alone", "Appended"], rows())
 
 
 if __name__ == "__main__":
