@@ -1,6 +1,7 @@
 """Streams pass as they arrive, agree with whole answers, and never fake a finish."""
 
 import json
+import queue
 import socket
 import threading
 from urllib.parse import urlsplit
@@ -79,9 +80,10 @@ def test_an_error_before_any_content_is_retried_and_then_has_its_status(streamin
 
 
 @pytest.mark.parametrize("streams", [False, True])
-def test_a_client_that_hangs_up_stops_the_model(serve, upstream, streams):
+def test_a_client_that_hangs_up_stops_the_model(serve, upstream, streams, monkeypatch):
     model, option = upstream
-    reached, stopped = threading.Event(), threading.Event()
+    reached, stopped, logged = threading.Event(), threading.Event(), queue.Queue()
+    monkeypatch.setattr("toolmask.telemetry.plain.emit", logged.put)
 
     def wait_for_close(connection):
         reached.set()
@@ -106,6 +108,7 @@ def test_a_client_that_hangs_up_stops_the_model(serve, upstream, streams):
         client.sendall((head + body).encode())
         assert reached.wait(PATIENCE)
     assert stopped.wait(PATIENCE)
+    assert logged.get(timeout=PATIENCE).status == 499
 
 
 def test_usage_comes_only_if_asked_for_and_the_stream_ends_with_done(serve, upstream):

@@ -151,7 +151,7 @@ def gist(conversation: Conversation, catalog: Catalog) -> int:
 
 def likely_results(conversation: Conversation) -> list[Message]:
     """One for each way in which the next call may well end: in success, or as a recent one has."""
-    troubled = filter(_is_trouble, reversed(conversation.messages[-_RECENT_MESSAGES:]))
+    troubled = filter(_is_trouble, conversation.messages[-_RECENT_MESSAGES:])
     failures = (Message("tool", "error", failed=result.failed) for result in troubled)
     return [Message("tool"), *dict.fromkeys(failures)]
 

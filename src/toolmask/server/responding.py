@@ -127,7 +127,7 @@ class Endpoint(Struct, frozen=True):
         except TimeoutError:
             if not limit.expired():
                 raise
-            if limit.when() == 0:
+            if limit.when() == 0:  # As a hang-up has set it.
                 raise ClientDisconnect from None
             message = "the model had not finished when the gateway's Lambda ran out of time"
             raise RequestError(504, message) from None
