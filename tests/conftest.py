@@ -16,13 +16,15 @@ from tests.support.environment import isolate, pointed_at
 
 isolate(os.environ, tempfile.mkdtemp(prefix="toolmask-tests-"))
 
-from tests.support.agents import ConverseAgent, OpenAIAgent  # noqa: E402
+from tests.support.agents import ConverseAgent, MessagesAgent, OpenAIAgent, ResponsesAgent  # noqa: E402
 from tests.support.assembly import FORMS, synth_once  # noqa: E402
-from tests.support.emulator import run_ministack  # noqa: E402
-from tests.support.gateway import PATIENT, Clock, make_patient, running  # noqa: E402
+from tests.support.emulator import create_table, run_ministack  # noqa: E402
+from tests.support.gateway import PATIENT, Clients, Clock, make_patient, running  # noqa: E402
 from tests.support.logs import invoke, shop_log, write_lines  # noqa: E402
+from tests.support.replica import SharedClock, gateway_process  # noqa: E402
 from tests.support.sagemaker import ENDPOINT, SageMakerStandIn  # noqa: E402
-from tests.support.samples import TOOLS_FILE  # noqa: E402
+from tests.support.samples import MODEL, TOOLS_FILE  # noqa: E402
+from tests.support.scenes import GPT, OLDER, Scene  # noqa: E402
 from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn  # noqa: E402
 from toolmask import Selector  # noqa: E402
 from toolmask.selection.encoder import Encoder  # noqa: E402
@@ -178,6 +180,61 @@ def serve(selector, bedrock, waits, monkeypatch):
         yield lambda *arguments, **options: stack.enter_context(
             running(*arguments, waits=waits, **options)
         )
+
+
+@pytest.fixture
+def claude(serve, bedrock, clock, monkeypatch):
+    return Scene(bedrock, MODEL, [], serve, clock, monkeypatch)
+
+
+@pytest.fixture
+def gpt(serve, openai_server, clock, monkeypatch):
+    return Scene(openai_server, GPT, ["--upstream", openai_server.url], serve, clock, monkeypatch)
+
+
+@pytest.fixture
+def anthropic_api(serve, anthropic_server, clock, monkeypatch):
+    options = ["--upstream", f"anthropic:{anthropic_server.url}"]
+    return Scene(anthropic_server, "claude-haiku-5-5", options, serve, clock, monkeypatch)
+
+
+@pytest.fixture(params=["tool_addition", "tool_reference", "additional_tools"])
+def scene(request):
+    scene = request.getfixturevalue("gpt" if request.param == "additional_tools" else "claude")
+    scene.name = OLDER if request.param == "tool_reference" else scene.name
+    scene.carrier = request.param
+    scene.native = ResponsesAgent if scene.name == GPT else MessagesAgent
+    return scene
+
+
+@pytest.fixture
+def table(ministack, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
+    return create_table(ministack, ("id", "S"), ("step", "N"))
+
+
+@pytest.fixture
+def shared_clock(tmp_path, clock):
+    shared = SharedClock(tmp_path / "clock")
+    shared.now = clock.now
+    return shared
+
+
+@pytest.fixture(params=["sqlite", pytest.param("dynamodb", marks=pytest.mark.slow)])
+def replicas(request, shared_clock):
+    """Gives a scene two gateways that share a store. On DynamoDB each is a process."""
+
+    def start(scene, *options):
+        if request.param == "sqlite":
+            scene.replicas = [scene.gateway(*options) for _ in range(2)]
+            return
+        scene.clock = scene.model.cache.clock = shared_clock
+        options = *scene.options, *options, "--table", request.getfixturevalue("table").name
+        urls = (stack.enter_context(gateway_process(shared_clock, *options)) for _ in range(2))
+        scene.replicas = [*map(Clients, urls)]
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -11,14 +11,12 @@ from hypothesis import strategies as st
 from tests.support.agents import (
     AGENTS,
     ConverseAgent,
-    MessagesAgent,
     OpenAIAgent,
     ResponsesAgent,
     until_seen,
 )
 from tests.support.gateway import running
-from tests.support.invariant import Transcripts, read
-from tests.support.prompt_cache import PromptCache
+from tests.support.invariant import read
 from tests.support.samples import (
     MODEL,
     NAMES,
@@ -29,70 +27,9 @@ from tests.support.samples import (
     messages_tool,
     user,
 )
+from tests.support.scenes import FAR, FARTHER, FLAG, GPT, SYSTEM, move
 from tests.support.standins import throttled
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Turn
-
-OLDER, GPT = "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "gpt-5.4"
-SYSTEM = "Be kind. " * 900
-FLAG = (UNRELATED, {"key": "beta", "environment": "staging", "enabled": True})
-FAR, FARTHER = "lookup_employee", "convert_currency"
-
-
-class Scene:
-    """A stand-in that thinks and caches, and gateways that share a store."""
-
-    def __init__(self, model, name, options, serve, clock, monkeypatch):
-        self.model, self.name, self.options, self._serve, self.clock = (
-            model,
-            name,
-            options,
-            serve,
-            clock,
-        )
-        model.thinks, model.cache, self.transcripts = True, PromptCache(clock), Transcripts(model)
-        monkeypatch.setattr(model, "reply", self.transcripts.reply)
-
-    def gateway(self, *options):
-        return self._serve(*self.options, *options, clock=self.clock)
-
-    def agent(self, kind=MessagesAgent, gateway=None, **settings):
-        agent = kind(gateway or self.gateway(), model=self.name, **settings)
-        agent.system = SYSTEM
-        if self.name == OLDER and kind in (MessagesAgent, AGENTS["invoke"]):
-            agent.fields["thinking"] = {"type": "enabled", "budget_tokens": 1024}
-        else:
-            agent.think()
-        return agent
-
-    def is_intact(self):
-        assert (self.model.refusals, self.model.dropped, self.transcripts.broken) == ([], 0, [])
-        return self.transcripts.checked > 0
-
-
-def move(agent, gateway):
-    agent.gateway = gateway
-    agent.client = agent.connect(None)
-
-
-@pytest.fixture
-def claude(serve, bedrock, clock, monkeypatch):
-    return Scene(bedrock, MODEL, [], serve, clock, monkeypatch)
-
-
-@pytest.fixture
-def gpt(serve, openai_server, clock, monkeypatch):
-    return Scene(openai_server, GPT, ["--upstream", openai_server.url], serve, clock, monkeypatch)
-
-
-@pytest.fixture(params=["tool_addition", "tool_reference", "additional_tools"])
-def scene(request):
-    scene = request.getfixturevalue("gpt" if request.param == "additional_tools" else "claude")
-    scene.name, scene.carrier = (
-        OLDER if request.param == "tool_reference" else scene.name,
-        request.param,
-    )
-    scene.native = ResponsesAgent if scene.name == GPT else MessagesAgent
-    return scene
 
 
 @pytest.mark.parametrize("client", AGENTS)
@@ -394,7 +331,7 @@ def test_with_its_store_lost_a_request_succeeds_and_the_loss_is_counted(
 def test_an_outage_of_the_store_loses_nothing_that_this_process_knows(claude, monkeypatch):
     claude.model.script, agent = [Turn([FLAG]), FAR], claude.agent()
     agent.ask()
-    for method in ("add", "steps"):
+    for method in ("put", "newest"):
         monkeypatch.setattr(f"toolmask.stores.sqlite.SqliteStore.{method}", None)
     assert [agent.step().names, agent.step().text, claude.is_intact()] == [
         [FAR],

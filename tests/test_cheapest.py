@@ -176,16 +176,6 @@ def test_a_compacted_history_is_still_masked(gateway, bedrock, clock):
     assert agent.reason == "kept list"
 
 
-def test_two_keys_share_no_session(gateway, bedrock):
-    bedrock.script = ["search_orders"]
-    ours, theirs = OpenAIAgent(gateway), OpenAIAgent(gateway, key="b")
-    ours.ask()
-    theirs.messages = list(ours.messages)
-    ours.step()
-    theirs.step()
-    assert ours.reason == "kept list" != theirs.reason
-
-
 def test_a_client_may_move_its_own_cache_point(gateway, bedrock):
     bedrock.script = ["search_orders"]
     agent = unthinking(gateway)

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from tests.support.agents import OpenAIAgent
 from tests.support.logs import invoke, shop_log, write_lines
 from tests.support.prompt_cache import PromptCache
 from tests.support.samples import MODEL, TOOLS, TOOLS_FILE, UNRELATED, exchange, function, user
@@ -153,9 +154,11 @@ def test_the_bill_agrees_with_the_gateway_in_front_of_a_billing_model(
     gateway = serve("--artifact", str(artifacts("fused")), "--no-learn", clock=clock)
     for messages in (log["messages"] for log in logs):
         clock.now += 3600
-        for end in range(1, len(messages), 2):
-            body = {"model": MODEL, "messages": messages[:end], "tools": TOOLS}
-            gateway.post("/v1/chat/completions", body)
+        agent = OpenAIAgent(gateway)
+        agent.hear(messages[0]["content"])
+        for said in messages[1::2]:
+            bedrock.script = [[call["function"]["name"] for call in said.get("tool_calls", [])]]
+            agent.step()
     charges = json.loads(evaluate(logs, "--json", "--control", "0"))["bill"]["charges"]
     apart = charges["an hour apart"]
     uncached = apart["all tools, no cache"]

@@ -21,8 +21,8 @@ from toolmask import Selector
 from toolmask.core.record import Record
 from toolmask.core.threads import needs_thread
 from toolmask.core.waits import Waits
-from toolmask.gateway.guarded import Guarded
 from toolmask.selection.encoder import Encoder
+from toolmask.stores.guarded import Guarded
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.vectors import StoredVectors
 
@@ -101,13 +101,15 @@ def test_instances_that_share_a_table_embed_a_catalog_once(monkeypatch, clock):
 def test_with_the_store_down_every_step_gets_every_tool(serve, bedrock, records):
     bedrock.script = ["search_orders"]
     assert OpenAIAgent(serve("--table", "unreachable")).run() == (["search_orders"], CLOSING_TEXT)
-    assert {(r["reason"], r["store_error"], r["shown"]) for r in records()} == {
-        ("session lost", "EndpointConnectionError", len(TOOLS))
+    logged = records()
+    assert logged[0]["reason"] == "session lost"
+    assert {(r["store_error"], r["shown"]) for r in logged} == {
+        ("EndpointConnectionError", len(TOOLS))
     }
 
 
 def test_a_store_that_only_cannot_write_is_lost_too(serve, bedrock, monkeypatch, records):
-    monkeypatch.setattr(f"{STORE}.add", fail)
+    monkeypatch.setattr(f"{STORE}.put", fail)
     bedrock.script = ["search_orders", "create_refund"]
     gateway = serve()
     OpenAIAgent(gateway).run()
@@ -127,7 +129,7 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
 
 def test_a_quick_failure_after_a_pause_starts_no_other(monkeypatch):
     now, guarded = [0.0], Guarded(Waits())
-    monkeypatch.setattr("toolmask.gateway.guarded.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("toolmask.stores.guarded.time", SimpleNamespace(monotonic=lambda: now[0]))
 
     def failing(seconds):
         def work():
@@ -239,7 +241,7 @@ def test_no_text_or_key_reaches_the_log_or_the_store(
     serve, bedrock, agent, monkeypatch, capsys, caplog
 ):
     stored, key = [], "a-secret-key-of-the-caller"
-    monkeypatch.setattr(f"{STORE}.add", lambda _, *step: stored.append(step))
+    monkeypatch.setattr(f"{STORE}.put", lambda _, *entry: stored.append(entry))
     caplog.set_level(logging.INFO, "toolmask")
     turn = Turn([(UNRELATED, {"key": "private argument"})], "private text", "private need")
     bedrock.script = [turn, *[aws_error(400, "ValidationException", f"Bad: {REFUND}")] * 2]

@@ -196,8 +196,10 @@ def test_a_catalog_is_known_again_after_a_small_change(seed, size):
 
 
 def test_with_the_counts_store_down_ranking_goes_on(serve, bedrock, monkeypatch, records):
-    def fail(*_, **__):
-        raise sqlite3.OperationalError
+    def fail(store, key, *rest, newest=SqliteStore.newest, **options):
+        if not key.startswith("session#"):
+            raise sqlite3.OperationalError
+        return newest(store, key, *rest, **options)
 
     monkeypatch.setattr(SqliteStore, "newest", fail)
     assert work(serve("--control", "0", "--loading", "append"), bedrock, 1)[0] == HABIT

@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from tests.support.agents import ConverseAgent, OpenAIAgent
-from tests.support.emulator import create_table
 from tests.support.gateway import bearer
 from tests.support.samples import (
     MODEL,
@@ -28,12 +27,6 @@ from toolmask.stores.sqlite import SqliteStore
 
 KEY_OF_FORMAT_2 = "c6f8cb1f97d4323144ac8e6d3f7f3d1de60c9c9e8492cbd9fe2932818501e370"
 STEP = Step(position=1, turn="t", calls=("b",), shown=("a", "b"), artifact="untrained")
-
-
-@pytest.fixture
-def table(ministack, monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", ministack)
-    return create_table(ministack, ("id", "S"), ("step", "N"))
 
 
 @pytest.fixture(params=["memory", "sqlite", "dynamodb"])
@@ -141,13 +134,6 @@ def test_a_state_folder_that_cannot_be_used_is_named(serve, tmp_path, monkeypatc
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "sessions.sqlite"))
     assert OpenAIAgent(serve()).ask().text == CLOSING_TEXT
     assert "give --state DIR" in caplog.text
-
-
-def test_a_retry_is_one_step_but_a_fork_or_another_caller_is_a_new_one(serve, table):
-    gateway = serve("--table", table.name)
-    for key, text in [("a", REFUND), ("a", REFUND), ("b", REFUND), ("a", f"{REFUND} today")]:
-        gateway.openai(key).chat.completions.create(model=MODEL, messages=[user(text)], tools=TOOLS)
-    assert sum("calls" in item for item in table.scan()["Items"]) == 3
 
 
 def test_a_session_stores_no_text(serve, table):

@@ -9,8 +9,6 @@ from tests.support.samples import MODEL, REFUND, REFUND_PLAN, TOOLS, UNRELATED
 from tests.support.turns import Turn
 from toolmask import Selector
 from toolmask.core.conversation import Conversation, Message
-from toolmask.gateway import sealing
-from toolmask.gateway.sessions import _VARIANTS
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.selection.methods.untrained import Untrained
 from toolmask.stores.sqlite import SqliteStore
@@ -71,29 +69,15 @@ def test_the_step_after_a_call_is_ranked_before_it_comes(
 
 
 def test_a_process_reads_no_step_that_it_wrote_itself(serve, bedrock, monkeypatch):
-    bedrock.script, reads = list(REFUND_PLAN), spy(monkeypatch, SqliteStore, "steps")
+    bedrock.script, reads = list(REFUND_PLAN), spy(monkeypatch, SqliteStore, "newest")
     assert MessagesAgent(serve("--loading", "append"), model=MODEL).run()[0] == REFUND_PLAN
-    assert len(reads) == 1  # For an earlier answer to the opening.
-
-
-@pytest.mark.parametrize("streams", [False, True])
-@pytest.mark.parametrize("client", ["messages", "chat", "converse"])
-def test_the_layout_that_a_process_keeps_open_equals_the_stored_one(
-    serve, bedrock, monkeypatch, client, streams
-):
-    bedrock.script = [Turn([UNRELATED], text="Let me see."), *REFUND_PLAN]
-    kept, opened = spy(monkeypatch, sealing, "packed"), spy(monkeypatch, sealing, "opened")
-    AGENTS[client](serve("--loading", "append"), model=MODEL, streams=streams).run()
-    assert (len(kept), opened) == (len(REFUND_PLAN) + 2, [])
-    (layout,), secret = kept[-1], bytes(32)
-    assert any(each.blocks for each in layout.past[0].rounds)
-    assert sealing.opened(sealing.sealed(sealing.packed(layout), secret), secret) == layout
+    assert sum(key.startswith("session#") for _, key, *_ in reads) == 1  # To see that it is up.
 
 
 def test_another_replica_finds_each_of_many_answers_to_one_opening(serve, bedrock, records):
     first, second = (serve("--loading", "append") for _ in range(2))
     bedrock.respond = lambda received: "search_orders"
-    agents = [MessagesAgent(first, model=MODEL) for _ in range(_VARIANTS + 2)]
+    agents = [MessagesAgent(first, model=MODEL) for _ in range(10)]
     for agent in agents:
         agent.ask()
     for agent in agents:

@@ -42,13 +42,19 @@ class Reply:
 class Agent:
     def __init__(self, gateway, *, streams=False, key=None, tools=TOOLS, model=MODEL):
         self.gateway, self.streams, self.tools, self.model = gateway, streams, tools, model
-        self.client = self.connect(key)
+        self.key, self.client, self.replicas = key, self.connect(key), None
         self.messages, self.system, self.fields, self.headers = [], None, {}, {}
         self.on_event = lambda event: None
 
     @property
     def reason(self):
         return self.headers["x-toolmask-reason"]
+
+    def step(self):
+        if self.replicas:
+            self.gateway = next(self.replicas)
+            self.client = self.connect(self.key)
+        return self.call()
 
     def ask(self, text=REFUND):
         """One model call."""
@@ -91,7 +97,7 @@ class OpenAIAgent(Agent):
     def think(self):
         self.fields["reasoning_effort"] = "low"
 
-    def step(self):
+    def call(self):
         system = [{"role": "system", "content": self.system}] if self.system else []
         streamed = {"stream": True, "stream_options": {"include_usage": True}}
         response = self.client.chat.completions.with_raw_response.create(
@@ -139,7 +145,7 @@ class ConverseAgent(Agent):
     def think(self):
         """The model does so by default."""
 
-    def step(self):
+    def call(self):
         reply = (self.client.converse_stream if self.streams else self.client.converse)(
             modelId=self.model,
             messages=self.messages,
@@ -215,7 +221,7 @@ class MessagesAgent(Agent):
     def think(self):
         self.fields["thinking"] = {"type": "adaptive"}
 
-    def step(self):
+    def call(self):
         fields = {"model": self.model, "max_tokens": 4000, "messages": self.messages}
         fields |= {"extra_body": {"tools": [*map(messages_tool, self.tools)]}}
         fields |= self.fields | ({"system": self.system} if self.system else {})
@@ -266,7 +272,7 @@ class ResponsesAgent(OpenAIAgent):
     def think(self):
         self.fields |= {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
 
-    def step(self):
+    def call(self):
         tools = [responses_tool(tool) for tool in self.tools]
         raw = self.client.responses.with_raw_response.create(
             model=self.model,

@@ -1,5 +1,6 @@
 """What a stand-in does with a request in each API: refuse it, read it, and word its answer."""
 
+import json
 import re
 from urllib.parse import unquote
 
@@ -43,7 +44,16 @@ class Api:
         return 400, {}, {"error": {"message": message, "type": "invalid_request_error"}}
 
     def signature(self):
-        return "unsigned"
+        return self.service.token(64)
+
+    def failure(self):
+        """The answer of a service that breaks on this request."""
+
+    def tokens(self):
+        return sum(len(json.dumps(block, separators=(",", ":"))) for block, _ in self.prompt()) // 4
+
+    def thoughts_read(self):
+        return []
 
 
 class Converse(Api):
@@ -61,12 +71,14 @@ class Converse(Api):
         return converse_prompt(self.body)
 
     def signature(self):
-        body, thought = self.body, self.service.thought
-        self.service.dropped += converse_rules.stale_thoughts(self.model, body)
-        thinking = body.get("additionalModelRequestFields", {}).get("thinking", {})
-        if thinking.get("type") == "disabled":
-            return None
-        return converse_rules.thinking_signature(self.model, body, len(body["messages"]), thought)
+        thoughts = converse_rules.thoughts(self.model, self.body)
+        self.service.dropped += thoughts.stale
+        thinking = self.body.get("additionalModelRequestFields", {}).get("thinking", {})
+        is_off = thinking.get("type") == "disabled"
+        return None if is_off else thoughts.signature(self.service.thought)
+
+    def thoughts_read(self):
+        return converse_rules.thoughts(self.model, self.body).read
 
     def reply(self, said, pause):
         if not self.streams:
@@ -98,8 +110,10 @@ class Messages(Api):
             "defer_loading" not in self.service.refuses or "defer_loading" not in str(self.body),
             "defer_loading: Extra inputs",
         )
-        messages_rules.check_request(self.model, self.body, self.betas, self.on_bedrock)
-        messages_rules.signatures(self.model, self.body, "")
+        messages_rules.check_request(
+            self.model, self.body, self.betas, self.on_bedrock, not self.service.counts_ids
+        )
+        messages_rules.thoughts(self.model, self.body)
 
     def refusal(self, message):
         status, kind = (
@@ -123,12 +137,20 @@ class Messages(Api):
         return messages_rules.prompt(self.body, self.service.ignores != "deferral")
 
     def signature(self):
-        signature, stale = messages_rules.signatures(self.model, self.body, self.service.thought)
-        self.service.dropped += stale
+        thoughts = messages_rules.thoughts(self.model, self.body)
+        self.service.dropped += thoughts.stale
         usual = "adaptive" if re.search(r"claude-[a-z]+-5", self.model) else "disabled"
-        return None if self.body.get("thinking", {}).get("type", usual) == "disabled" else signature
+        is_off = self.body.get("thinking", {}).get("type", usual) == "disabled"
+        return None if is_off else thoughts.signature(self.service.thought)
+
+    def thoughts_read(self):
+        return messages_rules.thoughts(self.model, self.body).read
 
     def reply(self, said, pause):
+        if self.body.get("compaction"):
+            summary = messages_rules.thoughts(self.model, self.body).summary()
+            whole = turns.message(said, self.model)
+            return 200, {}, whole | {"content": [summary], "stop_reason": "compaction"}
         if not self.streams:
             return 200, {}, turns.message(said, self.model)
         events = turns.message_events(said, self.model)
@@ -157,6 +179,13 @@ class Invoke(Messages):
         super().check()
 
     refusal = Converse.refusal
+
+
+class Count(Messages):
+    def check(self):
+        require("max_tokens" not in self.body, "max_tokens: Extra inputs are not permitted")
+        self.body = self.body | {"max_tokens": 64_000}
+        super().check()
 
 
 class Chat(Api):
@@ -201,6 +230,15 @@ class Responses(Api):
             require(carrier not in str(self.body["input"]), f"Invalid value: '{carrier}'")
         responses_rules.check_request(self.body, self.items)
 
+    def failure(self):
+        if responses_rules.declares_twice(self.body, self.items):
+            return 500, {}, {"error": {"message": "An error occurred", "type": "server_error"}}
+        return None
+
+    def thoughts_read(self):
+        thoughts = (item for item in self.items if item.get("type") == "reasoning")
+        return [part["text"] for item in thoughts for part in item["summary"]]
+
     def tools(self):
         return responses_rules.visible_tools(self.body, self.items)
 
@@ -209,16 +247,21 @@ class Responses(Api):
 
     def reply(self, said, pause):
         namespaces = {tool["name"]: tool.get("namespace") for tool in self.tools()}
-        whole = turns.response(said, self.body, said.number, namespaces)
+        number = said.number if self.service.counts_ids else self.service.token(32)
+        whole = turns.response(said, self.body, number, namespaces)
+        if self.items[-1].get("type") == "compaction_trigger":
+            whole["output"] = [{"type": "compaction", "id": "cmp_1", "encrypted_content": "x"}]
         if self.body.get("store") is not False:
             self.service.stored[whole["id"]] = [*self.items, *whole["output"]]
         if not self.streams:
             return 200, {}, whole
+        reissued = self.service.token(64) if self.service.reissues else None
+        events = turns.response_events(whole, said.fragment, reissued)
         error = turns.named_sse(
             {"type": "error", "error": {"code": "rate_limit_exceeded", "message": "Slow down"}}
         )
         return (
             200,
             _SSE,
-            _stream(turns.response_events(whole, said.fragment), pause, turns.named_sse, error),
+            _stream(events, pause, turns.named_sse, error),
         )

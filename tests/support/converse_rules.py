@@ -1,13 +1,13 @@
 """What Bedrock's Converse rejects, from its API model, its guide and users' reports."""
 
 import base64
-import hashlib
-import json
 import re
 from itertools import pairwise
 
 import botocore.session
 from botocore.validate import ParamValidator
+
+from tests.support.thinking import BINDING, Rejected, Thoughts
 
 _SHAPE = (
     botocore.session.get_session()
@@ -18,12 +18,7 @@ _SHAPE = (
 _NAME = r"[a-zA-Z0-9_-]{1,64}"
 _CALL_ID = r"[a-zA-Z0-9_.:-]{1,64}"
 _PROPERTY = r"[a-zA-Z0-9_.-]{1,64}"
-_BINDING = r"(haiku|sonnet|opus)-5-[56]"
 _METADATA = r"[a-zA-Z0-9\s:_@$#=/+,-.]{0,256}"
-
-
-class Rejected(Exception):
-    pass
 
 
 def require(condition, message):
@@ -56,15 +51,16 @@ def check_request(model, body):
     _check_thinking(model, body)
 
 
-def thinking_signature(model, body, position, text):
-    """Of the text; and on the models that bind it, of the system, tools and earlier messages."""
-    groups = [body.get("system", []), body.get("toolConfig", {}).get("tools", [])]
-    groups += [message["content"] for message in body["messages"][:position]]
-    prefix = [[entry for entry in group if "cachePoint" not in entry] for group in groups]
-    parts = [model, text], prefix if re.search(_BINDING, model) else None
-    return ":".join(
-        hashlib.sha256(json.dumps(p, sort_keys=True).encode()).hexdigest() for p in parts
-    )
+def thoughts(model, body):
+    head = [*body.get("toolConfig", {}).get("tools", []), *body.get("system", [])]
+    blocks = []
+    for block in (block for message in body["messages"] for block in message["content"]):
+        if thought := block.get("reasoningContent", {}).get("reasoningText"):
+            signature = thought.get("signature", ":" if "claude" in model else "")
+            blocks.append({"type": "thinking", "thinking": thought["text"], "signature": signature})
+        elif "cachePoint" not in block:
+            blocks.append(block)
+    return Thoughts(model, [entry for entry in head if "cachePoint" not in entry], blocks)
 
 
 def _check_turns(messages):
@@ -148,31 +144,11 @@ def _check_thinking(model, body):
     require(not (binding and is_alone), "between_tools takes no other field")
     beta = "thinking-binding-controls-2026-08-01"
     require(not drops or beta in fields.get("anthropic_beta", []), "block_binding needs its beta")
-    require(
-        not drops or re.search(_BINDING, model), "block_binding: extra inputs are not permitted"
-    )
+    require(not drops or re.search(BINDING, model), "block_binding: extra inputs are not permitted")
     for message in body["messages"]:
-        thoughts = [b["reasoningContent"] for b in message["content"] if "reasoningContent" in b]
-        require(not thoughts or "reasoningContent" in message["content"][0], "thinking comes first")
-    require(drops or not stale_thoughts(model, body), "bound to a different conversation")
-
-
-def stale_thoughts(model, body):
-    """A signature that no stand-in made is taken on trust."""
-    stale = 0
-    for position, message in enumerate(body["messages"]):
-        for block in message["content"]:
-            thought = block.get("reasoningContent", {}).get("reasoningText", {})
-            if ":" in (
-                given := thought.get("signature", ":" if thought and "claude" in model else "")
-            ):
-                right = thinking_signature(model, body, position, thought["text"])
-                require(
-                    given.partition(":")[0] == right.partition(":")[0],
-                    "invalid signature in thinking block",
-                )
-                stale += given != right
-    return stale
+        thinks = any("reasoningContent" in block for block in message["content"])
+        require(not thinks or "reasoningContent" in message["content"][0], "thinking comes first")
+    require(drops or not thoughts(model, body).stale, "bound to a different conversation")
 
 
 def _check_cache_points(model, body):

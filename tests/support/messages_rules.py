@@ -1,24 +1,24 @@
 """What Anthropic's Messages API and Bedrock's InvokeModel reject, and the prompt they make."""
 
-import hashlib
-import json
 import re
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 
 from tests.support.converse_rules import require
+from tests.support.thinking import BINDING, Thoughts
 
 ADDITION_BETA = "mid-conversation-tool-changes-2026-07-01"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 SEARCH_BETA = "tool-search-tool-2025-10-19"
 BEDROCK_BETAS = (ADDITION_BETA, BINDING_BETA, SEARCH_BETA, "interleaved-thinking-2025-05-14")
 MODELS = r"claude-(\d-(\d-)?)?(haiku|sonnet|opus|fable|mythos)"
-_BINDING = r"(haiku|sonnet|opus)-5-[56]|(fable|mythos)-5-[12]"
 _ADDING = r"opus-(4-8|5)|(sonnet|haiku)-5-[5-9]|fable|mythos"
 _FIELDS = {
     *("max_tokens", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
     *("temperature", "top_p", "top_k", "stop_sequences", "metadata", "context_management"),
 }
-_API_FIELDS = {"model", "stream", "cache_control", "container", "mcp_servers", "service_tier"}
+_API_FIELDS = {
+    *("model", "stream", "cache_control", "compaction", "container", "mcp_servers", "service_tier")
+}
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -26,14 +26,14 @@ def blocks_of(content):
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 
-def check_request(model, body, betas, on_bedrock):
+def check_request(model, body, betas, on_bedrock, has_unique_ids=True):
     own = {"anthropic_version", "anthropic_beta"} if on_bedrock else _API_FIELDS
     for name in body.keys() - _FIELDS - own:
         require(False, f"{name}: Extra inputs are not permitted")
     require("anthropic_version" in body or not on_bedrock, "anthropic_version: Field required")
     require(body.get("max_tokens"), "max_tokens: Field required")
     _check_tools(body, betas, on_bedrock)
-    _check_messages(model, body, betas)
+    _check_messages(model, body, betas, has_unique_ids)
     _check_cache_points(body)
     _check_thinking(model, body, betas)
 
@@ -70,7 +70,7 @@ def turns_of(body):
     ]
 
 
-def _check_messages(model, body, betas):
+def _check_messages(model, body, betas, has_unique_ids):
     turns, names = turns_of(body), {tool["name"] for tool in body.get("tools", [])}
     require(turns and turns[0][0] != "system", "messages: the first must not be a system message")
     require(all(message["content"] for message in body["messages"]), "a message's content is empty")
@@ -80,6 +80,14 @@ def _check_messages(model, body, betas):
             before != "system" or role == "assistant",
             "a system message must come last, or before the assistant's",
         )
+    for message in body["messages"]:
+        is_marked = any("cache_control" in block for block in blocks_of(message["content"]))
+        require(not (is_marked and _is_reminder(message)), "cache_control is not for clear_at")
+    later = [block for _, blocks in turns for block in blocks][1:]
+    require(
+        not any(block["type"] == "compaction" and block.get("signature") for block in later),
+        "compaction_block_misplaced",
+    )
     awaited, ids = [], []
     for role, blocks in turns:
         results = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
@@ -99,9 +107,19 @@ def _check_messages(model, body, betas):
                 )
                 require(ADDITION_BETA in betas, "tool_addition needs its beta")
     require(not awaited, "each tool_use needs its tool_result next")
-    require(len(set(ids)) == len(ids), "tool_use ids must be unique")
+    require(len(set(ids)) == len(ids) or not has_unique_ids, "tool_use ids must be unique")
     for block in blocks_of(body.get("system")):
         _check_block(block, names)
+
+
+def _is_reminder(message):
+    return message.get("clear_at") == "next_user_message"
+
+
+def reminders(body):
+    """The system messages that last for one turn, and that the model still sees."""
+    since = takewhile(lambda message: message["role"] != "user", reversed(body["messages"]))
+    return [message["content"] for message in since if _is_reminder(message)]
 
 
 def _check_block(block, names):
@@ -183,7 +201,7 @@ def _check_thinking(model, body, betas):
     is_on = thinking.get("type") in ("enabled", "adaptive")
     if "block_binding" in thinking:
         require(
-            is_on and BINDING_BETA in betas and re.search(_BINDING, model),
+            is_on and BINDING_BETA in betas and re.search(BINDING, model),
             "block_binding: Extra inputs",
         )
     if thinking.get("type") == "enabled":
@@ -220,28 +238,11 @@ def _check_loop_opens_with_thinking(body):
     )
 
 
-def _signature(model, text, before):
-    own = hashlib.sha256(json.dumps([model, text]).encode()).hexdigest()
-    bound = before if re.search(_BINDING, model) else hashlib.sha256(b"null")
-    return f"{own}:{bound.hexdigest()}"
-
-
-def signatures(model, body, text):
-    """The next thought's signature, and how many of those in the history are stale.
-
-    One that this stand-in did not make is taken on trust.
-    """
-    before, stale = hashlib.sha256(), 0
-    for block, _ in prompt(body):
-        if block.get("type") == "thinking" and ":" in block["signature"]:
-            given, right = block["signature"], _signature(model, block["thinking"], before)
-            require(
-                given.partition(":")[0] == right.partition(":")[0],
-                "Invalid signature in thinking block",
-            )
-            stale += given != right
-        before.update(json.dumps(block, sort_keys=True).encode())
+def thoughts(model, body):
+    blocks = [block for block, _ in prompt(body)]
+    head = [block for block in blocks if "role" not in block]
+    found = Thoughts(model, head, blocks[len(head) :])
     binding = body.get("thinking", {}).get("block_binding", {})
     drops = binding.get("prefix_mismatch_behavior") == "drop_block"
-    require(drops or not stale, "a thinking block is bound to a different conversation")
-    return _signature(model, text, before), stale
+    require(drops or not found.stale, "a thinking block is bound to a different conversation")
+    return found

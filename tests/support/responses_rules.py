@@ -35,6 +35,12 @@ def visible_tools(body, items):
     return [*_flat(body.get("tools", [])), *added_tools(items)]
 
 
+def declares_twice(body, items):
+    """OpenAI answers that with a 500."""
+    listed = {tool["name"] for tool in _flat(body.get("tools", []))}
+    return any(tool["name"] in listed for tool in added_tools(items))
+
+
 def check_request(body, items):
     """`items` are those of the input, after any that the service has stored."""
     for name in body.keys() - _FIELDS - ({"provider"} if "/" in body["model"] else set()):
@@ -52,6 +58,10 @@ def check_request(body, items):
             require(
                 entry.get("name", "") in (*listed, ""), "Tool choice not found in 'tools' parameter"
             )
+    require(
+        all(item.get("type") != "compaction_trigger" for item in items[:-1]),
+        "compaction_trigger must be the final input item",
+    )
     for position, item in enumerate(items):
         _check_item(item, items[:position], items[position + 1 :], listed)
     for call, after in pairwise(items if "deepseek" in body["model"] else []):

@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import random
 import re
+import string
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import apis
 from tests.support.apis import aws_error
-from tests.support.converse_rules import Rejected
+from tests.support.converse_rules import Rejected, require
 from tests.support.messages_rules import BEDROCK_BETAS
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Cut, Said, Turn
 from toolmask.core.values import replace
@@ -90,6 +92,7 @@ class StandIn:
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
+        self._random = random.Random(self._server.server_port)
         self.reset()
 
     def __enter__(self):
@@ -109,7 +112,15 @@ class StandIn:
         self.refuses, self.ignores = [], None
         """Carriers to refuse, by name; and "deferral" or "additions" to pass over in silence."""
         self.stored, self.dropped = {}, 0
+        self.counts_ids = False
+        """Whether an answer's calls are `call_0` and so on, and a response is `resp_1`."""
+        self.reissues = False
+        """Whether a Responses stream ends with its reasoning encrypted anew, as OpenAI's does."""
+        self.window = None
         self._numbers = itertools.count(1)
+
+    def token(self, size):
+        return "".join(self._random.choices(string.ascii_letters + string.digits, k=size))
 
     @property
     def last(self):
@@ -129,9 +140,15 @@ class StandIn:
         try:
             if self.strict:
                 api.check()
+            require(not self.window or api.tokens() <= self.window, "prompt is too long")
         except (Rejected, AttributeError, LookupError, TypeError, ValueError) as error:
             self.refusals.append(api.refusal(str(error)))
             return self.refusals[-1]
+        if kind is apis.Count:
+            return 200, {}, {"input_tokens": api.tokens()}
+        if failure := api.failure():
+            self.refusals.append(failure)
+            return failure
         tools = api.tools()
         finders = [t for t in tools if (t.get("description") or "").startswith(_FINDER)]
         names = [tool["name"] for tool in tools if tool not in finders]
@@ -143,14 +160,16 @@ class StandIn:
             return step
         turn = step if isinstance(step, Turn) else Turn([step] if isinstance(step, str) else step)
         number, calls = next(self._numbers), self._calls(turn, received)
+        ids = (f"call_{i if self.counts_ids else self.token(24)}" for i in itertools.count())
         said = Said(
             text=turn.text if turn.text is not None else "" if calls else CLOSING_TEXT,
-            calls=[(f"call_{number}_{i}", *call) for i, call in enumerate(calls)],
+            calls=[(next(ids), *call) for call in calls],
             signature=api.signature() if self.thinks else None,
             usage=self.cache.bill(api.model, api.prompt()) if self.cache else USAGE,
             fragment=self.fragment,
             thought=self.thought,
             number=number,
+            stop=turn.stop,
         )
         said.usage = said.usage | {"outputTokens": self.output_tokens(said)}
         return self.reply(received, said, turn.pause or (lambda event: None))
@@ -197,7 +216,7 @@ class BedrockStandIn(StandIn):
 class AnthropicStandIn(StandIn):
     def api(self, path, headers):
         if path == "/v1/messages/count_tokens":
-            return 200, {}, {"input_tokens": 42}
+            return apis.Count
         return apis.Messages if path == "/v1/messages" else _no_route(path)
 
 

@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 
 CLOSING_TEXT = "All done."
 THOUGHT = "Let me think about that."
+_CONVERSE_STOPS = {"length": "max_tokens", "refusal": "content_filtered"}
+_CHAT_STOPS = {"length": "length", "refusal": "content_filter"}
+_MESSAGES_STOPS = {"length": "max_tokens", "refusal": "refusal", "pause": "pause_turn"}
+_RESPONSES_STOPS = {"length": "max_output_tokens", "refusal": "content_filter"}
 
 
 @dataclass
@@ -24,6 +28,8 @@ class Turn:
     """Where tools are loaded by name: makes the calls that it can beside its search."""
     pause: object = None
     """Called with each event of a stream before it is sent. It may wait, or raise Cut or Fail."""
+    stop: str | None = None
+    """`length` or `refusal` ends it within its last call, and `pause` within a server's tool."""
 
 
 class Cut(Exception):
@@ -48,6 +54,12 @@ class Said:
     fragment: int = 5
     thought: str = THOUGHT
     number: int = 1
+    stop: str | None = None
+
+    def arguments(self, index):
+        text = json.dumps(self.calls[index][2])
+        is_cut = self.stop in ("length", "refusal") and index == len(self.calls) - 1
+        return text[: len(text) // 2] if is_cut else text
 
 
 def fragments(text, size):
@@ -61,7 +73,7 @@ def converse_reply(said):
     content += [{"toolUse": {"toolUseId": i, "name": n, "input": a}} for i, n, a in said.calls]
     return {
         "output": {"message": {"role": "assistant", "content": content}},
-        "stopReason": "tool_use" if said.calls else "end_turn",
+        "stopReason": _CONVERSE_STOPS.get(said.stop) or ("tool_use" if said.calls else "end_turn"),
         "usage": said.usage | {"totalTokens": sum(said.usage.values())},
         "metrics": {"latencyMs": 1},
     }
@@ -106,13 +118,13 @@ def completion(said, model):
         message["reasoning_content"] = said.thought
     if said.calls:
         message["tool_calls"] = [
-            {"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}}
-            for i, n, a in said.calls
+            {"id": i, "type": "function", "function": {"name": n, "arguments": said.arguments(at)}}
+            for at, (i, n, _) in enumerate(said.calls)
         ]
     total, output = sum(said.usage.values()), said.usage["outputTokens"]
     usage = {"prompt_tokens": total - output, "completion_tokens": output, "total_tokens": total}
     details = {"cached_tokens": said.usage["cacheReadInputTokens"]}
-    finish = "tool_calls" if said.calls else "stop"
+    finish = _CHAT_STOPS.get(said.stop) or ("tool_calls" if said.calls else "stop")
     return {
         "id": "chatcmpl-1",
         "object": "chat.completion",
@@ -155,13 +167,17 @@ def message(said, model):
         {"type": "tool_use", "id": i, "name": n, "input": a, "caller": {"type": "direct"}}
         for i, n, a in said.calls
     ]
+    if said.stop == "pause":
+        search = {"id": f"srvtoolu_{said.number}", "name": "web_search", "input": {"query": "a"}}
+        content.append({"type": "server_tool_use", **search})
     usage = {
         "input_tokens": said.usage["inputTokens"],
         "cache_read_input_tokens": said.usage["cacheReadInputTokens"],
         "cache_creation_input_tokens": said.usage.get("cacheWriteInputTokens", 0),
         "output_tokens": said.usage["outputTokens"],
     }
-    stop = {"stop_reason": "tool_use" if said.calls else "end_turn", "stop_sequence": None}
+    reason = _MESSAGES_STOPS.get(said.stop) or ("tool_use" if said.calls else "end_turn")
+    stop = {"stop_reason": reason, "stop_sequence": None}
     return {
         "id": f"msg_{said.number}",
         "type": "message",
@@ -178,12 +194,13 @@ def message_events(said, model):
     empty = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     yield {"type": "message_start", "message": whole | empty}
     for index, block in enumerate(whole["content"]):
-        if block["type"] == "tool_use":
+        if "input" in block:
+            is_last = said.calls and index == len(whole["content"]) - 1
             start, kind, name, text = (
                 {"input": {}},
                 "input_json_delta",
                 "partial_json",
-                json.dumps(block["input"]),
+                said.arguments(len(said.calls) - 1) if is_last else json.dumps(block["input"]),
             )
         else:
             name = block["type"]
@@ -239,11 +256,11 @@ def response(said, body, number, namespaces):
                 "content": content,
             }
         )
-    for call_id, name, arguments in said.calls:
+    for index, (call_id, name, _) in enumerate(said.calls):
         call = {"id": f"fc_{call_id}", "type": "function_call", "call_id": call_id, "name": name}
         output.append(
             call
-            | {"arguments": json.dumps(arguments)}
+            | {"arguments": said.arguments(index)}
             | ({"namespace": namespaces[name]} if namespaces.get(name) else {})
         )
     total, written = sum(said.usage.values()), said.usage["outputTokens"]
@@ -269,10 +286,13 @@ def response(said, body, number, namespaces):
         "model": body["model"],
         "error": None,
     }
-    return heading | echoed | {"status": "completed", "output": output, "usage": usage}
+    ending = {"status": "completed", "output": output, "usage": usage}
+    if reason := _RESPONSES_STOPS.get(said.stop):
+        ending |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    return heading | echoed | ending
 
 
-def response_events(whole, size):
+def response_events(whole, size, reissued=None):
     events = [
         ("created", {"response": whole | {"status": "in_progress", "output": [], "usage": None}})
     ]
@@ -303,5 +323,9 @@ def response_events(whole, size):
         events.append((f"{kind}.done", at | more | {name: text}))
         events += [(f"{holder}.done", at | {"part": part})] if part else []
         events.append(("output_item.done", {"output_index": index, "item": item}))
-    for number, (kind, fields) in enumerate([*events, ("completed", {"response": whole})]):
+    if reissued:
+        anew = {"encrypted_content": reissued}
+        output = [item | anew if "summary" in item else item for item in whole["output"]]
+        whole = whole | {"output": output}
+    for number, (kind, fields) in enumerate([*events, (whole["status"], {"response": whole})]):
         yield {"type": f"response.{kind}", "sequence_number": number, **fields}

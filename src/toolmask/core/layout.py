@@ -31,6 +31,10 @@ class Block(Struct, frozen=True):
     """As the model wrote it."""
     result: str = ""
     """What the model was told, if it is a hidden call."""
+    mark: str = ""
+    """A short hash of its signature, if it has one."""
+    original: Json | None = None
+    """Text as the model wrote it, if reasoning is bound to it. A client may trim or drop it."""
 
 
 class Round(Struct, frozen=True):
@@ -40,6 +44,8 @@ class Round(Struct, frozen=True):
     """The tools that were added just before it."""
     blocks: tuple[Block, ...] = ()
     """Empty if the client got its whole answer."""
+    reminds: bool = True
+    """Whether a system message that lasts for one turn is repeated after our own results."""
 
 
 class Insertion(Struct, frozen=True):
@@ -47,11 +53,13 @@ class Insertion(Struct, frozen=True):
 
     rounds: tuple[Round, ...]
     answer: str
-    """That answer's identity."""
+    """That answer's likeness."""
     number: int
     """How many answers came before it, in the client's history."""
     turn: int | None
     """And in the upstream's form of that. None if the service keeps this part of the history."""
+    marks: tuple[str, ...] = ()
+    """Short hashes of that answer's signatures and random call ids."""
 
 
 class Layout(Struct, frozen=True):

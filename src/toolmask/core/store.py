@@ -12,9 +12,9 @@ RECENT_STEPS = 200
 
 class Step(Struct, frozen=True):
     position: int
-    """Tells the steps under one key apart."""
+    """Tells a thin client's steps apart."""
     turn: str
-    """A keyed hash of the user's request, which tells one turn from the next."""
+    """A keyed hash of a thin client's request, which tells one turn from the next."""
     calls: Names
     shown: Names
     artifact: str
@@ -30,12 +30,12 @@ class Step(Struct, frozen=True):
     masked: bool = False
     """Whether any step of the conversation so far had tools hidden or pointed out."""
     setting: str = ""
-    """A hash of the model that was named and of the catalog."""
+    """A hash of the catalog."""
     answer_id: str = ""
     """Of the last model call, where the service keeps its answers."""
     request_id: str = ""
     sealed: bytes = b""
-    """The layout, if tools were appended."""
+    """The layout, in a step of format 3."""
 
 
 class SessionStore(Protocol):

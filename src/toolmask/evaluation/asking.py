@@ -19,11 +19,9 @@ from toolmask.evaluation.questions import Question
 from toolmask.gateway.arguments import fits
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.live import LiveReleases
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
-from toolmask.gateway.sessions import Sessions
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.hints import Demonstrations
@@ -31,7 +29,9 @@ from toolmask.policy.rules import Encoding
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.logged import asking_fields
+from toolmask.sessions.store import Sessions
 from toolmask.settings import Settings
+from toolmask.stores.guarded import Guarded
 from toolmask.stores.memory import MemoryStore
 from toolmask.upstreams.services import connect
 from toolmask.upstreams.upstream import Upstream
@@ -103,7 +103,7 @@ class _Asker:
             releases=LiveReleases(lambda _: self._selector, None, waits),
             selector=lambda live: TimedSelector(live, _SELECT_SECONDS, waits),
             budgets=None,
-            sessions=Sessions(store := MemoryStore(1, time.time), 1, Guarded(waits), store),
+            sessions=Sessions(MemoryStore(1, time.time), 1, Guarded(waits), time.time),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,

@@ -10,7 +10,7 @@ from toolmask.core.errors import RequestError, ToolmaskError
 from toolmask.core.record import Record
 from toolmask.core.store import Store
 from toolmask.core.threads import in_thread
-from toolmask.gateway.guarded import Guarded
+from toolmask.stores.guarded import Guarded
 from toolmask.stores.spending import MONTH_SECONDS, add_spending, month_of
 
 _log = logging.getLogger("toolmask")

@@ -30,7 +30,6 @@ from toolmask.policy.actions import (
     without_appending,
 )
 from toolmask.protocols.bridge import Bridge
-from toolmask.protocols.signatures import split_reasoning
 from toolmask.upstreams.upstream import Upstream
 
 _log = logging.getLogger("toolmask")
@@ -178,12 +177,10 @@ class Calls:
             return Answered(names, wanted, answer.is_final, is_malformed), refused
         # A service that keeps the answer would want a result for the search, from the client too.
         hidden = [*answer.calls] if bridge.keeps_answers else refused
-        results = {
-            split_reasoning(call.id)[0]: result_text(
-                call, found.get(call, ()), guard, call in refused
-            )
-            for call in hidden
-        }
+        results = [
+            result_text(call, found.get(call, ()), guard, call in refused) if call in hidden else ""
+            for call in answer.calls
+        ]
         is_final = len(hidden) < len(answer.calls)
         with reading_reply():
             blocks, held = bridge.appender.parted(

@@ -1,17 +1,21 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Protocol
 
 from msgspec import Struct, field
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Call, Stop
+from toolmask.core.messages import Call, Reasoning, Stop
+from toolmask.core.session import HeldAnswer
 from toolmask.core.values import replace
 from toolmask.gateway.finder import Guard
 from toolmask.protocols.appending import SEPARATOR
+from toolmask.protocols.base import RoundReply
 from toolmask.protocols.renaming import qualified
+from toolmask.protocols.signatures import service_signatures
 from toolmask.upstreams.upstream import Answering
 
 
@@ -32,6 +36,9 @@ class Delivery(Protocol):
     @property
     def text(self) -> str:
         """What the client has of the model's text, or will have once the latest attempt stands."""
+
+    def held(self, calls: Sequence[Call]) -> HeldAnswer:
+        """The answer that the client will have once the latest attempt stands, with these calls."""
 
     def begin(self, guard: Guard) -> None:
         """Before each model call. Unless it appends, what is unsent of earlier ones is void."""
@@ -56,9 +63,11 @@ class WholeDelivery:
         self.reply: Json = {}
         self.content: bytes | None = None
         """The reply as the service sent it, if that is what the client gets."""
-        self._rounds: list[Json] = []
+        self._rounds: list[RoundReply] = []
         self._texts = [""]
-        self._left_out: set[str] = set()
+        self._signatures: list[tuple[str, ...]] = []
+        """Those of each round."""
+        self._calls: list[Call] = []
 
     @property
     def text(self) -> str:
@@ -69,10 +78,17 @@ class WholeDelivery:
     def ids(self) -> tuple[str, str]:
         return (answer_id := str(self.reply.get("id", ""))), answer_id
 
+    def held(self, calls: Sequence[Call]) -> HeldAnswer:
+        # Such a client gets reasoning only in the id of a call.
+        is_given = bool(calls) or not self._call.protocol.has_one_text
+        signatures = tuple(chain(*self._signatures)) if is_given else ()
+        return HeldAnswer(self.text, tuple(calls), signatures)
+
     def begin(self, guard: Guard) -> None:
         self._hides_text = guard.holds_text
         self._rounds = self._rounds if guard.appends else []
         self._texts = [*self._texts[: len(self._rounds)], ""]
+        self._signatures, self._calls = self._signatures[: len(self._rounds)], []
 
     async def receive(self, answering: Answering) -> Answer:
         self._call = answering.bridge.call
@@ -83,21 +99,25 @@ class WholeDelivery:
         except (AttributeError, LookupError, RequestError, TypeError, ValueError):
             return Answer(usage=usage)  # The reply is paid for, and the client may understand it.
         self._texts[-1] = said.text
-        calls = [replace(call, name=qualified(call.namespace, call.name)) for call in said.calls]
-        return Answer(calls, said.stop, usage)
+        self._signatures.append(
+            service_signatures(p for p in said.parts if isinstance(p, Reasoning))
+        )
+        self._calls = [replace(c, name=qualified(c.namespace, c.name)) for c in said.calls]
+        return Answer(self._calls, said.stop, usage)
 
     async def keep(self, left_out: Sequence[Call]) -> None:
-        self._rounds.append(
-            self._call.protocol.without_text(self.reply) if self._hides_text else self.reply
-        )
+        reply = self._call.protocol.without_text(self.reply) if self._hides_text else self.reply
+        self._rounds.append((reply, self._places(left_out)))
         self._texts[-1] = "" if self._hides_text else self._texts[-1]
-        self._left_out |= {call.id for call in left_out}
+
+    def _places(self, left_out: Sequence[Call]) -> list[int]:
+        return [place for place, call in enumerate(self._calls) if call in left_out]
 
     async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
         call, reply = self._call, self.reply
         if self._rounds or left_out:
-            hidden = self._left_out | {each.id for each in left_out}
-            reply = call.protocol.joined([*self._rounds, reply], hidden, call.model, call.body)
+            replies = [*self._rounds, (reply, self._places(left_out))]
+            reply = call.protocol.joined(replies, call.model, call.body)
         if usage != call.protocol.usage_of(reply):
             reply = call.protocol.with_usage(reply, usage)
         self.reply, self.content = reply, self.content if reply is self.reply else None

@@ -14,9 +14,9 @@ from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.delivery import Delivery
-from toolmask.gateway.explaining import explanation
+from toolmask.gateway.explaining import explanation, key_of
 from toolmask.gateway.planning import Plan, Planner
-from toolmask.gateway.recording import failed_carriers, step_of
+from toolmask.gateway.recording import failed_carriers, session_of
 from toolmask.gateway.request import Request
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.tool_sets import ToolSets
@@ -50,7 +50,7 @@ class Gateway(Struct, frozen=True):
         planner.note_remedies(
             plan, outcome.bridge.call, failed_carriers(plan, outcome, first_tokens, record)
         )
-        if request.tools.names:  # Before the client has the end, and can send its next request.
+        if request.history:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
         if outcome.calls and plan.is_ranked:
@@ -59,15 +59,26 @@ class Gateway(Struct, frozen=True):
     async def _remember(
         self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
     ) -> None:
-        keys, step, layout = step_of(plan, outcome, delivery, record)
-        sessions, lists = self.planner.sessions, (plan.state.mask, outcome.stand.state.mask)
-        why = partial(explanation, plan.state.situation, *lists, step, record)
-        request, learning = plan.request, self.planner.learning
-        others: list[Callable[[], None]] = [partial(sessions.explain, record.request_id, why)]
-        if learning and not plan.state.situation.duplicate:  # A retry counts once.
+        request, planner, history = plan.request, self.planner, plan.request.history
+        assert history is not None
+        shown_id, latest_id = delivery.ids if outcome.bridge.keeps_answers else ("", "")
+        answer = history.completed(delivery.held(outcome.calls))
+        session = session_of(plan, outcome.stand, outcome.bridge, answer, latest_id, record)
+        step, lists = session.step, (plan.state.mask, outcome.stand.state.mask)
+
+        def explain() -> None:
+            why = explanation(plan.state.situation, *lists, step, record)
+            planner.sessions.put(key_of(record.request_id), why)
+
+        others: list[Callable[[], None]] = [explain]
+        if planner.learning and not plan.state.situation.duplicate:  # A retry counts once.
             earlier = request.conversation.answers
-            others.append(learning.counting(request.agent, request.tools, earlier, step.calls))
-        writes = [sessions.remember(keys, step, layout, others, record)]
+            others += [planner.learning.counting(request.agent, request.tools, earlier, step.calls)]
+        writes = [
+            planner.sessions.remember(
+                history, answer, session, record, response_id=shown_id, others=others
+            )
+        ]
         if self.capture and plan.live.release.captures is not False:
             writes.append(
                 self.capture.add(plan.request.call, outcome.calls, delivery.text, step, record)

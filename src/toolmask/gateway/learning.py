@@ -13,9 +13,9 @@ from msgspec import Struct, field
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.record import Record
 from toolmask.core.tool import Names, ToolSet
-from toolmask.gateway.guarded import Guarded
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.stores.counts import Owner, StoredCounts
+from toolmask.stores.guarded import Guarded
 
 _AGENTS, _CATALOGS = 64, 1024
 _FRESH_SECONDS, _REGISTER_SECONDS = 30, 86_400

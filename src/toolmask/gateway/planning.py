@@ -26,7 +26,6 @@ from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveRelease, LiveReleases
 from toolmask.gateway.models import Models
 from toolmask.gateway.request import Request
-from toolmask.gateway.sessions import Recalled, Sessions
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.gateway.window import window
@@ -40,6 +39,7 @@ from toolmask.policy.rules import Policy, Rules
 from toolmask.policy.situation import FINDER, Mask, Situation
 from toolmask.protocols.bridge import ModelCall
 from toolmask.selection.counts import Counts
+from toolmask.sessions.store import Recalled, Sessions
 from toolmask.upstreams.upstream import Upstream
 
 _ACCOUNTS = 1024
@@ -94,7 +94,9 @@ class Planner(Struct, frozen=True):
 
     async def plan(self, request: Request, live: LiveRelease, record: Record) -> Plan:
         tools, selector = request.tools, self.selector(live)
-        recalled = await self.sessions.recall(request, record)
+        recalled = Recalled()
+        if request.history:
+            recalled = await self.sessions.recall(request.history, request.earlier_steps, record)
         counts = await self.counts(request.agent, tools, record)
         selector.note(request.conversation, record)
         # A caller's own find_tools is how its model reaches for more, so it is never hidden.
@@ -133,10 +135,10 @@ class Planner(Struct, frozen=True):
         caches = (policy.places_cache_points or mask.layout) and bool(situation.tools.names)
         is_plain = policy.rules.policy.shows_all or mask.reason is Reason.CONTROL or mask.layout
         call = request.call
-        if recalled.previous and request.continues not in ("", recalled.previous.answer_id):
+        if (session := recalled.session) and request.continues not in ("", session.step.answer_id):
             call = replace(
                 call,
-                body=call.protocol.continuing(call.body, recalled.previous.answer_id),
+                body=call.protocol.continuing(call.body, session.step.answer_id),
                 content=None,
             )
         call = replace(
@@ -198,17 +200,19 @@ class Planner(Struct, frozen=True):
         required: Names,
     ) -> Situation:
         tools, conversation = request.tools, request.conversation
-        model = await self._model(request, selection, recalled.previous)
+        session, history = recalled.session, request.history
+        previous = session.step if session else None
+        if previous and recalled.is_edited:  # As if long ago: it is no longer in the cache.
+            previous = replace(previous, sent_at=0)
+        model = await self._model(request, selection, previous)
         model = model if self.models.allows(model, live.release.models) else request.call.model
-        profile, now, same = await self._profile(request, model), self.clock(), recalled.same
+        profile, now = await self._profile(request, model), self.clock()
+        same = recalled.same.step if recalled.same else None
         is_duplicate = same and now - same.sent_at < profile.cache_seconds and same.model == model
         carriers = [each for each in profile.carriers if self.upstream.carrying(each)]
-        layout = (
-            recalled.layout
-            if recalled.layout and recalled.layout.carrier in carriers and tools.names
-            else None
-        )
-        is_same_setting = recalled.previous and recalled.previous.setting in ("", request.setting)
+        layout = session.layout if session else None
+        layout = layout if layout and layout.carrier in carriers else None
+        is_same_setting = previous and previous.setting == tools.digest
         thinks = request.thinking != "off" or profile.thinking == "always"
         binds = profile.binds_thinking or (
             profile.binds_thinking is None and request.thinking in ("on", "budget")
@@ -224,13 +228,12 @@ class Planner(Struct, frozen=True):
             profile=profile,
             now=now,
             required=required,
-            previous=recalled.previous if layout or is_same_setting else None,
+            previous=previous if layout or is_same_setting else None,
             layout=layout,
-            twin=recalled.twin,
             carriers=self.suspensions.usable(request.caller_key, model, carriers),
-            answers=len(request.lineage.answers)
+            answers=(len(history.answers) if history else 0)
             + (len(layout.past) if layout and request.continues else 0),
-            is_lost=not recalled.previous and bool(conversation.calls or request.continues),
+            is_lost=not previous and bool(conversation.calls or request.continues),
             has_new_catalog=not is_same_setting and layout is not None,
             is_mid_answer=speaker == "assistant",
             is_kept_by_service=bool(request.continues),
@@ -238,8 +241,8 @@ class Planner(Struct, frozen=True):
             is_restricted=request.is_restricted,
             will_think=thinks and bool(binds),
             must_open_with_thinking=is_budgeted and speaker == "user",
-            duplicate=same if same and is_duplicate and same.setting == request.setting else None,
-            store_failed=recalled.failed,
+            duplicate=same if is_duplicate else None,
+            store_failed=recalled.store_failed,
             bound_thinking=request.has_signed_thinking and profile.binds_thinking is not False,
             draw=random.random(),
             has_several_choices=request.has_several_choices,

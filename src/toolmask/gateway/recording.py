@@ -1,60 +1,53 @@
 """What a finished request leaves behind: its step, and what was learned of the service."""
 
-from toolmask.core.layout import Carrier, Insertion, Layout
+from toolmask.core.layout import Carrier
 from toolmask.core.record import Record
+from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
 from toolmask.core.values import replace
 from toolmask.gateway.calling import Outcome
-from toolmask.gateway.delivery import Delivery
-from toolmask.gateway.lineage import Key, identity
 from toolmask.gateway.planning import Plan
+from toolmask.policy.actions import Stand
+from toolmask.protocols.bridge import Bridge
+from toolmask.sessions.alignment import insertion_for
 
 _LEAST_HIDDEN, _BILLED_SHARE, _MOST_OVER = 0.8, 0.7, 1.7
 
 
-def step_of(
-    plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
-) -> tuple[list[Key], Step, Layout | None]:
-    """With the keys under which the conversation's next request may look for it."""
-    request, state = plan.request, outcome.stand.state
-    situation, mask, lineage = state.situation, state.mask, request.lineage
-    answer = identity([call.id for call in outcome.calls], delivery.text)
-    shown_id, latest_id = delivery.ids if outcome.bridge.keeps_answers else ("", "")
-    first = plan.state.mask
+def session_of(
+    plan: Plan, stand: Stand, bridge: Bridge, answer: HeldAnswer, answer_id: str, record: Record
+) -> Session:
+    """`answer` is the whole of it, and `answer_id` the service's id for its last model call."""
+    request, state, earlier = plan.request, stand.state, plan.recalled.session
+    situation, mask, first = state.situation, state.mask, plan.state.mask
     is_masked = bool(plan.call.hint) or (
         not situation.tools.is_whole(first.names) and state.fallback != "unfit"
     )
     step = Step(
-        position=int(answer, 16),
-        turn=request.turn,
-        calls=situation.tools.known(call.name for call in outcome.calls),
+        position=0,
+        turn="",
+        calls=situation.tools.known(call.name for call in answer.calls),
         shown=mask.names,
         artifact=record.artifact or "",
         sent_at=int(situation.now),
         model=situation.model,
         reason=mask.reason,
-        wanted=outcome.stand.wanted,
-        stale_thinking=outcome.bridge.call.drops_stale_thinking,
+        wanted=stand.wanted,
+        stale_thinking=bridge.call.drops_stale_thinking,
         policy=plan.policy.rules.policy,
         masked=is_masked or (situation.previous is not None and situation.previous.masked),
-        setting=request.setting,
-        answer_id=latest_id,
+        setting=request.tools.digest,
+        answer_id=answer_id,
         request_id=record.request_id,
     )
-    keys: list[Key | None] = [None if request.continues else lineage.own]
-    keys += [lineage.by_id(shown_id)] if shown_id and (mask.layout or shown_id != latest_id) else []
-    if not request.continues and (mask.layout or not situation.tools.is_whole(mask.names)):
-        keys += [lineage.by_answer(answer, bool(outcome.calls))]
     if layout := mask.layout:
         if situation.is_mid_answer:
-            past = (*layout.past[:-1], *(replace(each, answer=answer) for each in layout.past[-1:]))
+            past = layout.past
         else:
-            past = (
-                *layout.past,
-                Insertion(layout.rounds, answer, situation.answers, outcome.bridge.turn),
-            )
+            turn = None if request.continues else bridge.turn
+            past = (*layout.past, insertion_for(answer, layout.rounds, situation.answers, turn))
         layout = replace(layout, past=past, rounds=())
-    return [key for key in keys if key], step, layout
+    return Session(step, layout, earlier.conversation if earlier else record.request_id)
 
 
 def failed_carriers(

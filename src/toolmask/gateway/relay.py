@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Stop
+from toolmask.core.session import HeldAnswer
 from toolmask.core.values import replace
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer
@@ -22,6 +23,7 @@ from toolmask.gateway.finder import Guard
 from toolmask.protocols.appending import SEPARATOR
 from toolmask.protocols.base import Piece
 from toolmask.protocols.bridge import Bridge, ModelCall
+from toolmask.protocols.signatures import signatures_in, signatures_in_id
 from toolmask.transports.framing import Framing
 from toolmask.upstreams.upstream import Answering
 
@@ -71,6 +73,7 @@ class _Attempt(Struct):
     stop: Stop | None = None
     usage: Json = field(default_factory=dict)
     timer: asyncio.TimerHandle | None = None
+    reissued: str = ""
 
     def call(self, block: Hashable) -> Call:
         pieces = self.calls[block]
@@ -100,6 +103,8 @@ class Relay:
         """Of earlier rounds, and not yet sent."""
         self._sent_text: list[str] = []
         self._text_block: Hashable = None
+        self._signatures: dict[Hashable, str] = {}
+        """Of the reasoning that has been sent, by its block."""
         self._outbox: list[bytes] = []
         self._writing = asyncio.Lock()
         self._late_flush: asyncio.Task[None] | None = None
@@ -113,6 +118,15 @@ class Relay:
     def text(self) -> str:
         held = (piece.text for piece in self._attempt.held if piece.kind == "text")
         return "".join([*self._sent_text, *held])
+
+    def held(self, calls: Sequence[Call]) -> HeldAnswer:
+        written = dict(self._signatures)
+        for piece in self._attempt.held:
+            _add_signature(written, piece)
+        signatures = signatures_in(*written.values())
+        signatures = signatures or tuple(s for call in calls for s in signatures_in_id(call.id))
+        (reissued,) = signatures_in(self._attempt.reissued) or ("",)
+        return HeldAnswer(self.text, tuple(calls), signatures, reissued)
 
     @property
     def ids(self) -> tuple[str, str]:
@@ -220,6 +234,8 @@ class Relay:
         attempt = self._attempt
         attempt.stop = attempt.stop or piece.stop
         attempt.usage = attempt.usage | piece.usage if piece.usage else attempt.usage
+        if piece.kind == "ending" and piece.signature:
+            attempt.reissued = piece.signature
         if piece.kind == "call":
             is_new = piece.block not in attempt.calls
             attempt.calls.setdefault(piece.block, []).append(piece)
@@ -280,6 +296,7 @@ class Relay:
             self._sent_text.append(text)
             self._text_block = piece.block
             piece = piece if text == piece.text else self._splicer.with_text(piece, text)
+        _add_signature(self._signatures, piece)
         for each in (*self._opening, piece):
             self._outbox += map(self._framing.write, self._splicer.frames(each))
         self._opening.clear()
@@ -297,3 +314,8 @@ class Relay:
                 data, self._outbox = b"".join(self._outbox), []
                 self._written_at = time.monotonic()
                 await self._write(data)
+
+
+def _add_signature(by_block: dict[Hashable, str], piece: Piece) -> None:
+    if piece.signature and piece.kind == "reasoning":
+        by_block[piece.block] = by_block.get(piece.block, "") + piece.signature

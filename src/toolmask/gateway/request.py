@@ -14,7 +14,6 @@ from toolmask.core.selection import Reason
 from toolmask.core.threads import needs_thread
 from toolmask.core.tool import NO_TOOLS, Names, ToolSet
 from toolmask.gateway import finder
-from toolmask.gateway.lineage import Lineage, digest
 from toolmask.policy.situation import Mask
 from toolmask.protocols.base import Thinking
 from toolmask.protocols.bridge import ModelCall
@@ -22,10 +21,10 @@ from toolmask.protocols.caching import caches_for_an_hour
 from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
 from toolmask.protocols.transcript import Transcript
-from toolmask.selection.text import ends
+from toolmask.sessions.earlier_formats import EarlierSteps
+from toolmask.sessions.keys import History
 
 _log = logging.getLogger("toolmask")
-_TURN_CHARS = 10_000
 
 
 class Request(Struct, frozen=True):
@@ -39,20 +38,18 @@ class Request(Struct, frozen=True):
     chosen: Names = ()
     transcript: Transcript = field(default_factory=Transcript)
     prompt: Prompt = field(default_factory=Prompt)
-    lineage: Lineage = field(default_factory=Lineage)
+    history: History | None = None
+    """None if it has no tools, and so no session."""
     continues: str = ""
     """The id of the stored answer that it goes on from."""
     is_restricted: bool = False
     thinking: Thinking = "default"
-    turn: str = ""
     forces_call: bool = False
     wants_json: bool = False
     has_signed_thinking: bool = False
     has_several_choices: bool = False
     caches_for_an_hour: bool = False
     offered: int = 0
-    setting: str = ""
-    """Its caller, model and tools. Under another, a list that was kept is of no use."""
 
     __repr__ = object.__repr__  # It holds secrets.
 
@@ -86,23 +83,26 @@ class Request(Struct, frozen=True):
             chosen=chosen,
             transcript=transcript,
             prompt=transcript.prompt(),
-            lineage=Lineage.of(caller_key, conversation),
+            history=History.of(protocol, body, transcript, tools.digest) if in_play.names else None,
             continues=protocol.continued_id(body),
             is_restricted=protocol.is_restricted(body),
             thinking=protocol.thinking(body),
-            turn=digest(caller_key, ends(conversation.request, _TURN_CHARS)),
             forces_call=protocol.forces_call(body),
             wants_json=protocol.wants_json(body),
             has_signed_thinking=protocol.has_signed_thinking(body),
             has_several_choices=protocol.has_several_choices(body),
             caches_for_an_hour=caches_for_an_hour(body),
             offered=len(tools.names),
-            setting=digest(caller_key, call.model, in_play.digest)[:16],
         )
 
     @property
     def agent(self) -> str:
         return key_name(self.caller_key)
+
+    @property
+    def earlier_steps(self) -> EarlierSteps:
+        read = self.tools.digest, self.conversation, self.transcript, self.continues
+        return EarlierSteps(self.caller_key, self.call.model, *read)
 
     def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
         needs_thread()  # Nothing is remembered of such a list.

@@ -15,9 +15,9 @@ from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
 from toolmask.core.values import replace
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.lineage import Key, digest
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list
+from toolmask.sessions.keys import keyed_hash
 
 _MOST_NEW_CALLS = 8
 _NEW_CATALOG_SECONDS = 2  # All tools would be no answer here.
@@ -31,13 +31,13 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
     def read() -> tuple[Conversation, list[Any], ToolSet, str, str]:
         sent, definitions = _conversation(body), tool_list(body.get("tools"))
         key, turn = (
-            digest(caller_key, "session", session_id),
-            digest(caller_key, session_id, sent.request),
+            keyed_hash(caller_key, "session", session_id),
+            keyed_hash(caller_key, session_id, sent.request),
         )
         return sent, definitions, gateway.tool_sets.read(definitions), key, turn
 
     sent, definitions, tools, key, turn = await in_thread(read)
-    history = await planner.sessions.steps(key, record) if session_id else []
+    history = await planner.sessions.thin_steps(key, record) if session_id else []
     whole = _with_history(sent, history or [], turn) if session_id else sent
 
     live = await planner.releases.of(agent := key_name(caller_key))
@@ -65,7 +65,7 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
             assert planner.learning
             writes.append(planner.learning.counting(agent, tools, [*earlier], (name,)))
             earlier.append((name,))
-        await planner.sessions.remember([Key(key)], step, None, writes, record)
+        await planner.sessions.add_thin_step(key, step, writes, record)
     answer = {"tools": selection.tools, "ranking": selection.ranking, "reason": selection.reason}
     return answer | {"note": selector.note} if selector and selector.note else answer
 

@@ -51,8 +51,6 @@ def opening(rules: Rules, situation: Situation) -> Layout | None:
     if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and situation.chosen:
         return None
     front, index = _front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
-    if twin := situation.twin:
-        front, index = tools.in_order(twin.front, rules.pinned(tools)), twin.index
     return (
         None
         if tools.is_whole(front)
@@ -113,8 +111,8 @@ def first(
     shown = set(mask.names)
     if loads_all or _is_all_cheaper(mask, situation, account):
         wanted: Iterable[str] = tools.names
-    elif situation.twin and situation.twin.past:
-        wanted = [*situation.required, *situation.twin.past[-1].rounds[0].loaded]
+    elif situation.loaded_before is not None:
+        wanted = [*situation.required, *situation.loaded_before]
     else:
         ahead = [*_unlisted(layout, situation), *_likely(rules, mask, situation, account)]
         wanted = [

@@ -86,9 +86,8 @@ class Cheapest(MaskPolicy):
             return Mask(everything, Reason.ALL_CHEAPER)
         if situation.will_think and not self.rules.has_cap:  # A miss would void it.
             return Mask(everything, Reason.SIGNED_THINKING)
-        # A later release, deployed beside this one, may have reasons that are unknown here.
-        is_ours = same and same.policy == Policy.CHEAPEST and not same.sealed
-        if same and is_ours and same.reason in list(Reason):
+        is_ours = same and same.policy == Policy.CHEAPEST and same.reason != Reason.APPENDED
+        if same and is_ours:
             return Mask(same.shown, Reason(same.reason))
         return _cheapest(situation, account)
 

@@ -43,8 +43,8 @@ class Situation(Struct, frozen=True):
     """The conversation's last step, if it is known."""
     layout: Layout | None = None
     """What had been appended by then."""
-    twin: Layout | None = None
-    """That of an equal conversation. If the answers are equal too, both go on from one step."""
+    loaded_before: Names | None = None
+    """What was loaded ahead when this very prompt was answered, if that must be repeated."""
     carriers: tuple[Carrier, ...] = ()
     """Those that can be used now, the best first."""
     answers: int = 0

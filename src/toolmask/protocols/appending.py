@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 
 from msgspec import Struct, field
@@ -59,20 +59,20 @@ class Appender(ABC):
     @abstractmethod
     def text_block(self, text: str) -> Json: ...
 
-    @abstractmethod
-    def call_id(self, block: Json) -> str: ...
-
     def parted(
-        self, said: Iterable[Json], results: Mapping[str, str], hides_text: bool
+        self, said: Iterable[Json], results: Iterable[str], hides_text: bool
     ) -> tuple[tuple[Block, ...], list[Json]]:
-        """An answer's outline, and the blocks that the client gets. `results` are by call id."""
-        outline, held = [], []
+        """An answer's outline, and the blocks that the client gets.
+
+        `results` has one for each call, which is empty unless the call is hidden.
+        """
+        outline, held, told = [], [], iter(results)
         for block in said:
             kind = self.kind(block)
             if kind == "text" and not self.text(block).strip():  # It could not be sent back.
                 continue
-            if kind == "call" and self.call_id(block) in results:
-                outline.append(Block(kind, hidden=block, result=results[self.call_id(block)]))
+            if kind == "call" and (result := next(told, "")):
+                outline.append(Block(kind, hidden=block, result=result))
             elif kind == "text" and hides_text:
                 outline.append(Block(kind, hidden=block))
             else:

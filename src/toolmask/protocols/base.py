@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from itertools import count
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
@@ -13,14 +14,20 @@ from toolmask.core.messages import Call, Event, Frame, Origin, Reply, Request, S
 from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
+from toolmask.core.session import HeldAnswer
 from toolmask.core.shapes import quoted
 from toolmask.core.values import replace
 from toolmask.protocols.appending import SEPARATOR, Appender
-from toolmask.protocols.signatures import split_reasoning
+from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.signatures import signatures_in, signatures_in_id
 from toolmask.protocols.transcript import Transcript
 
 Thinking = Literal["default", "off", "on", "effort", "budget"]
 Kind = Literal["opening", "reasoning", "text", "call", "other", "ping", "ending"]
+
+RoundReply = tuple[Json, Collection[int]]
+"""A reply, and the places among its calls of those that the client is not to get."""
+T = TypeVar("T")
 
 
 class Piece(Struct, frozen=True):
@@ -39,6 +46,8 @@ class Piece(Struct, frozen=True):
     stop: Stop | None = None
     usage: Json | None = None
     is_left_out: bool = False
+    signature: str = ""
+    """Of reasoning, or a fragment of it. At a stream's end, the last one in another form."""
 
 
 class Splicer(ABC):
@@ -131,6 +140,7 @@ class Protocol(ABC):
     has_one_text = False
     """Whether an answer's texts are joined into one."""
     appender: Appender | None = None
+    history_field = "messages"
 
     # The view.
 
@@ -168,6 +178,25 @@ class Protocol(ABC):
             for name in ("system", "messages", "tools", "toolConfig")
             if name in body
         }
+
+    def held_answer(self, messages: Sequence[Json]) -> HeldAnswer:
+        """Reads the messages of one answer, in a body that `conversation` has passed."""
+        logged = self.as_logged({self.history_field: [*messages]})["messages"]
+        read = read_conversation(logged, sized=True).messages
+        calls = tuple(
+            Call(*fields) for m in read for fields in zip(m.ids, m.calls, m.arguments, strict=True)
+        )
+        signatures = signatures_in(*(each for m in messages for each in self.signatures(m)))
+        carried = tuple(each for call in calls for each in signatures_in_id(call.id))
+        return HeldAnswer("".join(m.text for m in read), calls, signatures or carried)
+
+    def signatures(self, message: Json) -> Iterable[object]:
+        """The values in a message that may be signatures of reasoning."""
+        return ()
+
+    def template(self, body: Json) -> object:
+        """What fills a prompt that the service has stored. The model sees that too."""
+        return body.get("prompt") or body.get("promptVariables")
 
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         """Whether it has something that `decode_request` would pass over without a word."""
@@ -245,20 +274,17 @@ class Protocol(ABC):
     def with_own_frame(self, frame: Frame, body: Json) -> Frame:
         return frame
 
-    def joined(
-        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
-    ) -> Json:
-        """One answer from those of several rounds, without the calls of these ids.
+    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
+        """One answer from those of several rounds.
 
         This one suits a protocol that has no carrier, whose rounds we have translated ourselves.
         """
-        hidden, parts = {split_reasoning(call_id)[0] for call_id in left_out}, list[Said]()
-        for reply in map(self.decode_reply, replies):
+        parts = list[Said]()
+        for whole, left_out in replies:
+            reply = self.decode_reply(whole)
             if self.has_one_text and reply.text and any(isinstance(p, Text) for p in parts):
                 parts.append(Text(SEPARATOR))
-            parts += [
-                p for p in self._own_parts(reply) if not (isinstance(p, Call) and p.id in hidden)
-            ]
+            parts += without_calls(self._own_parts(reply), lambda p: isinstance(p, Call), left_out)
         return self.writer(model, body).reply(replace(reply, parts=tuple(parts)))
 
     def without_text(self, reply: Json) -> Json:
@@ -304,6 +330,14 @@ class Protocol(ABC):
 
     @abstractmethod
     def error_frame(self, error: RequestError) -> Frame: ...
+
+
+def without_calls(
+    blocks: Iterable[T], is_call: Callable[[T], bool], places: Collection[int]
+) -> list[T]:
+    """Calls go by their places, since some servers give every call the same id."""
+    numbers = count()
+    return [block for block in blocks if not (is_call(block) and next(numbers) in places)]
 
 
 def typed_frame(kind: str, **fields: Any) -> Frame:

@@ -6,7 +6,7 @@ Clients store both, so a new form needs a new number, and the old one must still
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, get_args
 
 from toolmask.core.json_data import Json, compact_json, filled
@@ -82,6 +82,28 @@ def split_reasoning(call_id: str) -> tuple[str, list[Reasoning]]:
         return own, [from_block(block, where) for block, where in blocks]
     except ValueError:
         return own, []
+
+
+def own_id(call_id: str) -> str:
+    """The id as the service gave it."""
+    return call_id.partition(ID_MARK)[0]
+
+
+def service_signatures(reasoning: Iterable[Reasoning | None]) -> tuple[str, ...]:
+    """What the service itself signed or encrypted, for each piece that has that."""
+    fields = (part.opaque for part in reasoning if part)
+    found = (f.get("signature") or f.get("redacted") or f.get("encrypted") for f in fields)
+    return tuple(each for each in found if each and isinstance(each, str))
+
+
+def signatures_in(*texts: object) -> tuple[str, ...]:
+    """The service's own, out of the signatures or encrypted reasoning that a client has."""
+    given_texts = (text for text in texts if text and isinstance(text, str))
+    return service_signatures(unpacked(text) or signed("", text) for text in given_texts)
+
+
+def signatures_in_id(call_id: str) -> tuple[str, ...]:
+    return service_signatures(split_reasoning(call_id)[1])
 
 
 class CarriedReasoning:

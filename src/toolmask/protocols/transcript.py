@@ -1,6 +1,8 @@
 """A request's messages as the prompt cache sees them, in any protocol."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
@@ -10,6 +12,8 @@ from toolmask.core.prompt import Prompt
 from toolmask.core.tokens import tokens_in, tokens_of
 
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
+# Claude Code's instructions open with a line for Anthropic's billing, new at each step.
+_UNREAD = re.compile(rb',?"cache_control":\{[^{}]*\}|x-anthropic-billing-header:[^"\\]*')
 
 
 class Transcript(Struct, frozen=True):
@@ -17,6 +21,8 @@ class Transcript(Struct, frozen=True):
     before: Sequence[Json] = ()
     """The messages that the previous request held. Empty if the model has not yet spoken."""
     since: Sequence[Json] = ()
+    runs: Sequence[tuple[bool, Sequence[Json]]] = ()
+    """The same messages, in groups that are one answer of the model's or lie between two."""
 
     @classmethod
     def of(cls, system: object, messages: list[Json], roles: Sequence[str] = ()) -> "Transcript":
@@ -26,13 +32,30 @@ class Transcript(Struct, frozen=True):
         while split > start and roles[split - 1] == "assistant":
             split -= 1
         instructions = ([{"content": system}] if system else []) + messages[:start]
-        return cls(instructions, messages[start:split], messages[split:])
+        places = groupby(range(start, len(messages)), lambda i: roles[i] == "assistant")
+        runs = [(is_answer, [messages[i] for i in run]) for is_answer, run in places]
+        return cls(instructions, messages[start:split], messages[split:], runs)
+
+    @property
+    def opens_with_answer(self) -> bool:
+        """Whether nothing but the service's summary of earlier turns comes before an answer."""
+        match self.runs[:1]:
+            case [(True, _)] | [(_, [{"content": [{"type": "compaction"}]}])]:
+                return True
+        return False
 
     def prompt(self) -> Prompt:
         system = [*_plain(self.system)]
         written = utf8_json(system)
         before, since = (tokens_of(part) if part else 0 for part in (self.before, self.since))
         return Prompt(tokens_in(written) if system else 0, hash(written), before + since, before)
+
+
+def as_read(messages: Iterable[Json]) -> bytes:
+    """What the model reads of them. Sessions are found by a hash of it, so it must not change."""
+    written = utf8_json([*_plain(messages)])
+    is_plain = b'"cache_control"' not in written and b"x-anthropic-billing" not in written
+    return written if is_plain else _UNREAD.sub(b"", written)
 
 
 def as_text(messages: Iterable[Json]) -> str:

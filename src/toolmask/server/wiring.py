@@ -15,12 +15,10 @@ from toolmask.core.waits import Waits
 from toolmask.gateway.budgets import Budgets, Notify
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.guarded import Guarded
 from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveReleases, Load
 from toolmask.gateway.models import Models
 from toolmask.gateway.planning import Planner
-from toolmask.gateway.sessions import Sessions
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.loading import load_demonstrations, load_selector
@@ -29,10 +27,12 @@ from toolmask.policy.rules import Policy
 from toolmask.server.access import Access
 from toolmask.server.app import create_app
 from toolmask.server.responding import Emit
+from toolmask.sessions.store import Sessions
 from toolmask.settings import Settings
 from toolmask.stores.captures import Captures
 from toolmask.stores.choice import open_store
 from toolmask.stores.counts import StoredCounts
+from toolmask.stores.guarded import Guarded
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
@@ -85,9 +85,7 @@ def build_app(
         releases=releases,
         selector=partial(TimedSelector, seconds=settings.select_seconds or seconds, waits=waits),
         budgets=Budgets(store, guarded, clock, _notify(settings)) if settings.releases else None,
-        sessions=Sessions(
-            store, settings.session_ttl, guarded, MemoryStore(settings.session_ttl, clock)
-        ),
+        sessions=Sessions(store, settings.session_ttl, guarded, clock),
         learning=Learning(StoredCounts(store, clock), guarded, clock) if settings.learns else None,
         models=models,
         upstream=upstream,

@@ -73,6 +73,8 @@ class DynamoDbStore:
         finally:
             del self._waiting.items
         batch = [{"PutRequest": {"Item": item}} for item in items.values()]
+        if not batch:
+            return
         try:
             answer = self._call("BatchWriteItem", RequestItems={self._table: batch})
             batch = answer.get("UnprocessedItems", {}).get(self._table, [])

@@ -11,9 +11,11 @@ from toolmask.core.store import RECENT_STEPS, Step
 
 _MAX_NAMES = 2_000_000  # Tens of megabytes.
 _STEP_OVERHEAD_IN_NAMES = 50
+_MAX_BYTES, _ENTRY_OVERHEAD_BYTES = 64 * 2**20, 500
 _KEYS, _ENTRIES_PER_KEY = 10_000, 1000
 
 _Expiring = list[tuple[float, Step]]
+_Entries = dict[int, tuple[float, bytes]]
 
 
 class MemoryStore:
@@ -21,7 +23,7 @@ class MemoryStore:
         self._ttl_seconds = ttl_seconds
         self._clock = clock
         self._sessions: LRUCache[str, _Expiring] = LRUCache(_MAX_NAMES, _size)
-        self._entries = LRUCache[str, dict[int, tuple[float, bytes]]](_KEYS)
+        self._entries = LRUCache[str, _Entries](_MAX_BYTES, _bytes)
         self._counts = LRUCache[str, int](_KEYS)
         self._lock = threading.Lock()
 
@@ -39,10 +41,11 @@ class MemoryStore:
 
     def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
         with self._lock:
-            entries = self._entries.setdefault(key, {})
+            entries = self._entries.pop(key, {})
             entries[position] = self._clock() + seconds, content
             if len(entries) > _ENTRIES_PER_KEY:
                 del entries[next(iter(entries))]
+            self._entries[key] = entries
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
         with self._lock:
@@ -64,7 +67,9 @@ class MemoryStore:
 
 
 def _size(entries: _Expiring) -> int:
-    names = sum(
-        _STEP_OVERHEAD_IN_NAMES + len(step.shown) + len(step.sealed) // 8 for _, step in entries
-    )
-    return min(names, _MAX_NAMES)
+    return min(sum(_STEP_OVERHEAD_IN_NAMES + len(step.shown) for _, step in entries), _MAX_NAMES)
+
+
+def _bytes(entries: _Entries) -> int:
+    sizes = (_ENTRY_OVERHEAD_BYTES + len(content) for _, content in entries.values())
+    return min(sum(sizes), _MAX_BYTES)

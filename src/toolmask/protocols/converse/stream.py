@@ -38,7 +38,9 @@ class ConverseSplicer(Splicer):
                 use.get("toolUseId", ""),
             )
         elif "reasoningContent" in content:
-            yield Piece("reasoning", frame, block)
+            thought = content["reasoningContent"]
+            signature = thought.get("signature") or thought.get("redactedContent") or ""
+            yield Piece("reasoning", frame, block, signature=signature)
         else:
             yield Piece(
                 "text" if content.get("text") else "other", frame, block, content.get("text", "")

@@ -1,6 +1,6 @@
 """Reads and patches a Converse body."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import dropwhile
 from typing import Any
 
@@ -61,6 +61,12 @@ class Converse(AwsErrors, Protocol):
     def has_signed_thinking(self, body: Json) -> bool:
         blocks = (block for message in body["messages"] for block in message["content"])
         return any(_is_signed(block.get("reasoningContent")) for block in blocks)
+
+    def signatures(self, message: Json) -> Iterator[object]:
+        for block in message["content"]:
+            match block.get("reasoningContent"):
+                case {"reasoningText": {"signature": signature}} | {"redactedContent": signature}:
+                    yield signature
 
     def thinking(self, body: Json) -> Thinking:
         return asked_thinking(given(body, requests.MODEL_FIELDS, dict))

@@ -74,9 +74,6 @@ class MessagesAppender(Appender):
     def text_block(self, text: str) -> Json:
         return {"type": "text", "text": text}
 
-    def call_id(self, block: Json) -> str:
-        return str(block.get("id"))
-
 
 def _is_answer(message: Json) -> bool:
     return bool(message["role"] == "assistant")

@@ -41,15 +41,15 @@ class MessagesSplicer(Splicer):
         elif kind == "content_block_start":
             start = data["content_block"]
             self._kinds[block] = KINDS.get(start.get("type"), "other")
-            yield Piece(
-                self._kinds[block], frame, block, "", start.get("name", ""), start.get("id", "")
-            )
+            name, call_id = start.get("name", ""), start.get("id", "")
+            is_thought = self._kinds[block] == "reasoning"
+            signature = (start.get("signature") or start.get("data") or "") if is_thought else ""
+            yield Piece(self._kinds[block], frame, block, "", name, call_id, signature=signature)
         elif delta.get("type") == "text_delta" and delta["text"]:
             yield Piece("text", frame, block, delta["text"])
         else:
-            yield Piece(
-                self._kinds.get(block, "other"), frame, block, delta.get("partial_json", "")
-            )
+            text, signature = delta.get("partial_json", ""), delta.get("signature") or ""
+            yield Piece(self._kinds.get(block, "other"), frame, block, text, signature=signature)
 
     def with_text(self, piece: Piece, text: str) -> Piece:
         frame = (

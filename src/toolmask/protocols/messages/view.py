@@ -1,6 +1,6 @@
 """Reads and patches a Messages body, as Anthropic's API and as Bedrock's InvokeModel take it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from toolmask.core.conversation import Conversation
@@ -12,7 +12,14 @@ from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects, strings
-from toolmask.protocols.base import Address, Protocol, Thinking, typed_frame
+from toolmask.protocols.base import (
+    Address,
+    Protocol,
+    RoundReply,
+    Thinking,
+    typed_frame,
+    without_calls,
+)
 from toolmask.protocols.caching import Sections, placed, point_on, with_tool_points
 from toolmask.protocols.errors import AwsErrors, worded
 from toolmask.protocols.messages import replies, requests, stream
@@ -91,11 +98,16 @@ class Messages(Protocol):
     def thinking(self, body: Json) -> Thinking:
         return asked_thinking(body)
 
-    def joined(
-        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
-    ) -> Json:
-        blocks = (block for reply in replies for block in reply["content"])
-        return replies[-1] | {"content": [b for b in blocks if b.get("id") not in left_out]}
+    def signatures(self, message: Json) -> Iterable[object]:
+        thoughts = (block for block in blocks_of(message) if block.get("type") in THINKING)
+        return (block.get("signature") or block.get("data") for block in thoughts)
+
+    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
+        kept = (
+            without_calls(reply["content"], lambda block: block.get("type") == "tool_use", left_out)
+            for reply, left_out in replies
+        )
+        return replies[-1][0] | {"content": [block for blocks in kept for block in blocks]}
 
     def without_text(self, reply: Json) -> Json:
         return reply | {

@@ -103,9 +103,6 @@ class ResponsesAppender(Appender):
     def text_block(self, text: str) -> Json:
         return {"role": "assistant", "content": text}
 
-    def call_id(self, block: Json) -> str:
-        return str(block.get("call_id"))
-
 
 def _is_answer(item: Json) -> bool:
     return requests.role_of(item) == "assistant"

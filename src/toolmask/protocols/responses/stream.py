@@ -44,7 +44,10 @@ class ResponsesSplicer(Splicer):
         self.latest_id = (data.get("response") or {}).get("id") or self.latest_id
         if kind in LAST:
             reply = data["response"]
-            yield Piece("ending", frame, stop=decode_stop(reply, False), usage=reply.get("usage"))
+            # OpenAI encrypts the reasoning anew here, and a client may keep either form.
+            signature = next(filter(None, map(_encrypted, reversed(reply.get("output") or []))), "")
+            stop, usage = decode_stop(reply, False), reply.get("usage")
+            yield Piece("ending", frame, stop=stop, usage=usage, signature=signature)
         elif block is None:
             yield Piece("ping" if kind == "keepalive" else "opening", frame)
         elif kind in (ADDED, DONE) and data["item"].get("type") in CALLS:
@@ -59,7 +62,8 @@ class ResponsesSplicer(Splicer):
         else:
             if kind == ADDED:
                 self._kinds[block] = _KINDS.get(data["item"].get("type"), "other")
-            yield Piece(self._kinds.get(block, "other"), frame, block)
+            signature = _encrypted(data["item"]) if kind == DONE else ""
+            yield Piece(self._kinds.get(block, "other"), frame, block, signature=signature)
 
     def leave_out(self, piece: Piece) -> None:
         self._is_spliced = True
@@ -118,3 +122,7 @@ class ResponsesSplicer(Splicer):
         if "part" in data:
             return {"part": written(data["part"], data.get("content_index"))}
         return written({"text": ""}, data.get("content_index")) if "text" in data else {}
+
+
+def _encrypted(item: Json) -> str:
+    return str(item.get("encrypted_content") or "") if item.get("type") == "reasoning" else ""

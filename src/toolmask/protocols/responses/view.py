@@ -1,6 +1,7 @@
 """Reads and patches a Responses body."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from toolmask.core.conversation import Conversation
@@ -10,7 +11,7 @@ from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
-from toolmask.protocols.base import Protocol, Thinking, typed_frame
+from toolmask.protocols.base import Protocol, RoundReply, Thinking, typed_frame
 from toolmask.protocols.chat.view import OPENAI_HEADERS, effort_thinking
 from toolmask.protocols.errors import openai_error
 from toolmask.protocols.reading import read_conversation
@@ -36,6 +37,7 @@ class Responses(Protocol):
     writer = replies.ResponsesWriter
     splicer = stream.ResponsesSplicer
     appender = ResponsesAppender()
+    history_field = "input"
 
     def conversation(self, body: Json) -> Conversation:
         logged = self.as_logged(body)
@@ -92,16 +94,21 @@ class Responses(Protocol):
     def continuing(self, body: Json, answer_id: str) -> Json:
         return body | {"previous_response_id": answer_id}
 
-    def joined(
-        self, replies: list[Json], left_out: Collection[str], model: str, body: Json
-    ) -> Json:
+    def signatures(self, message: Json) -> Iterable[object]:
+        return [message.get("encrypted_content")]
+
+    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
         carried, kept = CarriedReasoning(), []
-        for item in (item for reply in replies for item in reply["output"]):
-            if (call_id := item.get("call_id")) in left_out:
-                carried.take(call_id)
-            else:
-                kept.append(item | {"call_id": carried.onto(call_id)} if call_id else item)
-        return replies[-1] | {"output": kept}
+        for reply, left_out in replies:
+            places = count()
+            for item in reply["output"]:
+                if item.get("type") not in requests.CALLS:
+                    kept.append(item)
+                elif next(places) in left_out:
+                    carried.take(item["call_id"])
+                else:
+                    kept.append(item | {"call_id": carried.onto(item["call_id"])})
+        return replies[-1][0] | {"output": kept}
 
     def without_text(self, reply: Json) -> Json:
         return reply | {

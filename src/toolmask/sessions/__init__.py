@@ -1,0 +1,1 @@
+"""What the gateway remembers of a conversation, which only that conversation can find and open."""
