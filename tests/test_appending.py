@@ -323,9 +323,9 @@ def test_with_its_store_lost_a_request_succeeds_and_the_loss_is_counted(
     move(agent, claude.gateway("--state", str(tmp_path)))
     assert [agent.step().names, agent.step().text] == [[FAR], CLOSING_TEXT]
     assert [(r["reason"], r.get("thinking_dropped")) for r in records()[1:2]] == [
-        ("session lost", True)
+        ("appended", True)
     ]
-    assert (claude.model.last.tool_names, len(claude.model.refusals)) == (NAMES, 1)
+    assert (claude.model.last.finder, len(claude.model.refusals)) == ("find_tools", 1)
 
 
 def test_an_outage_of_the_store_loses_nothing_that_this_process_knows(claude, monkeypatch):
@@ -370,26 +370,23 @@ def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, record
         None,
         fault,
     )
-    scene.agent(scene.native, gateway).ask("Who is on call?")
-    assert records()[0].get("carrier") != scene.carrier
-    if fault == "refused":  # After the other fault the account is behind, which also stops it.
-        scene.clock.now, model.refuses = scene.clock.now + 3600, []
-        scene.agent(scene.native, gateway).ask("Who is on call now?")
-        assert records()[0].get("carrier") == scene.carrier
+    for number in range(3):
+        scene.agent(scene.native, gateway).ask(f"Who is on call? {number}")
+    assert [r.get("carrier_fallback") for r in records()[:2]] == [fault, fault]
+    assert scene.carrier not in str(model.last.body["input" if scene.name == GPT else "messages"])
+    scene.clock.now, model.refuses, model.ignores = scene.clock.now + 3600, [], None
+    scene.agent(scene.native, gateway).ask("Who is on call now?")
+    assert records()[0].get("carrier") == scene.carrier
 
 
 def test_a_service_that_bills_the_hidden_tools_is_not_appended_to_again(claude, records):
-    claude.model.ignores, claude.model.script, gateway = (
-        "deferral",
-        [Turn([FLAG])],
-        claude.gateway(),
-    )
-    for text in (REFUND, "Who is on call?"):
-        claude.agent(gateway=gateway).run(text)
+    claude.model.ignores, gateway = "deferral", claude.gateway()
+    for number in range(4):
+        claude.model.script = [Turn([FLAG])]
+        claude.agent(gateway=gateway).run(f"{REFUND} {number}")
     assert [(r["reason"], r.get("carrier_fallback")) for r in records()] == [
-        ("appended", "ignored"),
-        ("appended", None),
-        ("signed thinking", None),
+        *[("appended", "ignored"), ("appended", None)] * 3,
+        *[("signed thinking", None)] * 2,
     ]
     assert claude.is_intact()
 

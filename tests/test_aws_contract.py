@@ -30,11 +30,9 @@ from tests.support.gateway import bearer, make_patient, running
 from tests.support.samples import MODEL, REFUND, TOOLS, UNRELATED, user
 from tests.support.standins import aws_error
 from toolmask import Selector
-from toolmask.aws import aws_client
 from toolmask.core.values import replace
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
-from toolmask.transports.dynamodb import DynamoDbCalls
 
 pytestmark = pytest.mark.slow
 
@@ -85,13 +83,6 @@ def run(forms, ministack, bedrock_server, artifacts):
                 calls.update((name, *needed(client, operation, parameters, names)) for name in role)
             return send(client, operation, parameters)
 
-        call_table = DynamoDbCalls.__call__
-
-        def recorded_table(self, operation, **parameters):
-            client = aws_client("dynamodb")
-            calls.update((name, *needed(client, operation, parameters, names)) for name in role)
-            return call_table(self, operation, **parameters)
-
         def become(function):
             role[:] = [f"${{{function}Role}}"]
             for name, value in form.variables(form.function(function)).items():
@@ -103,7 +94,6 @@ def run(forms, ministack, bedrock_server, artifacts):
             become("Gateway")
 
         patch.setattr(botocore.client.BaseClient, "_make_api_call", recorded)
-        patch.setattr(DynamoDbCalls, "__call__", recorded_table)
         make_patient(patch)
         bedrock_server.reset()
         with redirect_stdout(output):

@@ -69,7 +69,7 @@ def test_the_only_way_in_is_the_keyed_api(forms, name):
         *("${GatewayNetworkLink}", "${GatewayNetworkBalancer}"),
         "http://${GatewayNetworkBalancer}/{proxy}",
     ]
-    assert (integration["ResponseTransferMode"], integration["TimeoutInMillis"]) == ("STREAM", 3e5)
+    assert (integration["ResponseTransferMode"], integration["TimeoutInMillis"]) == ("STREAM", 9e5)
     assert {"Key": "idle_timeout.timeout_seconds", "Value": "300"} in balancer[
         "LoadBalancerAttributes"
     ]

@@ -19,7 +19,6 @@ from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import Selector
 from toolmask.core.record import Record
-from toolmask.core.threads import needs_thread
 from toolmask.core.waits import Waits
 from toolmask.selection.encoder import Encoder
 from toolmask.stores.guarded import Guarded
@@ -55,12 +54,20 @@ def test_a_failing_selector_shows_every_tool(serve, bedrock, monkeypatch, target
     assert bedrock.last.tool_names == NAMES
 
 
-def test_a_hanging_selector_is_not_waited_for(serve, bedrock, monkeypatch, hang):
-    monkeypatch.setattr(
-        "toolmask.selector.Selector.select_from", lambda *_: needs_thread() or hang()
-    )
-    agent = OpenAIAgent(serve("--select-seconds", "0.01"))
-    assert (agent.ask().text, agent.reason) == (CLOSING_TEXT, "selector slow")
+def test_a_hanging_selector_is_not_waited_for(waits, serve, monkeypatch, hang):
+    """Not even in a conversation whose catalog and words are known."""
+    waits["ranking"], health = 0.5, []
+    agent = OpenAIAgent(gateway := serve(*MASK, "--select-seconds", "0.01"))
+    gateway.post("/v1/select", {"messages": REFUND, "tools": TOOLS})
+    agent.ask()
+
+    def slow(*_):
+        health.append(httpx2.get(f"{gateway.url}/health", timeout=5).status_code)
+        hang()
+
+    monkeypatch.setattr(RANK, slow)
+    agent.messages = []
+    assert (agent.ask().text, agent.reason, health) == (CLOSING_TEXT, "selector slow", [200])
 
 
 def test_a_selector_that_fails_during_recovery_shows_every_tool(serve, bedrock, monkeypatch):
@@ -101,10 +108,8 @@ def test_instances_that_share_a_table_embed_a_catalog_once(monkeypatch, clock):
 def test_with_the_store_down_every_step_gets_every_tool(serve, bedrock, records):
     bedrock.script = ["search_orders"]
     assert OpenAIAgent(serve("--table", "unreachable")).run() == (["search_orders"], CLOSING_TEXT)
-    logged = records()
-    assert logged[0]["reason"] == "session lost"
-    assert {(r["store_error"], r["shown"]) for r in logged} == {
-        ("EndpointConnectionError", len(TOOLS))
+    assert {(r["reason"], r["store_error"], r["shown"]) for r in records()} == {
+        ("session lost", "EndpointConnectionError", len(TOOLS))
     }
 
 
@@ -128,7 +133,7 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
 
 
 def test_a_quick_failure_after_a_pause_starts_no_other(monkeypatch):
-    now, guarded = [0.0], Guarded(Waits())
+    now, guarded = [0.0], Guarded(Waits(store=1))
     monkeypatch.setattr("toolmask.stores.guarded.time", SimpleNamespace(monotonic=lambda: now[0]))
 
     def failing(seconds):

@@ -22,7 +22,8 @@ ONE_CALL = (120, 20, 5)
 
 
 def times(calls):
-    return tuple(calls * count for count in ONE_CALL)
+    """The input is the last call's, and the output that of all."""
+    return *ONE_CALL[:2], calls * ONE_CALL[2]
 
 
 @pytest.fixture

@@ -11,10 +11,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from botocore.eventstream import EventStreamBuffer
 
-from tests.support.standins import StandIn
 from toolmask.core.errors import RequestError
 from toolmask.core.messages import Frame
-from toolmask.transports.dynamodb import DynamoDbCalls
 from toolmask.transports.framing import EVENT_STREAM
 from toolmask.transports.signer import Signer
 
@@ -54,31 +52,6 @@ def test_a_signature_is_botocores(url, token):
     assert sent["authorization"] == expected
     signed = f"content-type;host;x-amz-date;{'x-amz-security-token;' * bool(token)}x-amzn-bedrock"
     assert f"SignedHeaders={signed}-trace," in expected
-
-
-class Table(StandIn):
-    def read(self, content):
-        return content
-
-    def answer(self, path, headers, body, connection):
-        self.requests.append((headers, body))
-        return 200, {}, {}
-
-
-def test_a_call_reaches_dynamodb_as_it_was_signed(monkeypatch):
-    with Table() as table:
-        monkeypatch.setenv("AWS_ENDPOINT_URL_DYNAMODB", table.url)
-        monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKID")
-        assert DynamoDbCalls("steps")("Query", TableName="é") == {}
-    headers, content = table.last
-    scope = Credentials("AKID", "secret"), "dynamodb", "eu-west-1"
-    assert headers["authorization"] == botocores_signature(table.url, headers, content, *scope)
-    assert (headers["host"], headers["x-amz-target"]) == (
-        table.url.removeprefix("http://"),
-        "DynamoDB_20120810.Query",
-    )
 
 
 def read(stream, size):

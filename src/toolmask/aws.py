@@ -16,8 +16,8 @@ from toolmask.core.errors import SetupError
 from toolmask.core.record import AwsCall, note_call
 
 _LOCK = threading.Lock()
-_TRACED = ("s3", "sns")
-_RESOURCES = {"Bucket": "bucket_name", "TopicArn": "topic_arn"}
+_TRACED = ("dynamodb", "s3", "sns")
+_RESOURCES = {"Bucket": "bucket_name", "TableName": "table_name", "TopicArn": "topic_arn"}
 
 
 def aws_client(
@@ -52,6 +52,8 @@ def aws_client(
 
 def _begin(params: dict[str, Any], model: Any, context: dict[str, Any], **_: object) -> None:
     resource = {name: params[key] for key, name in _RESOURCES.items() if key in params}
+    if tables := params.get("RequestItems"):
+        resource["table_name"] = next(iter(tables))
     context["traced"] = str(model.service_model.service_id), model.name, resource, time.time()
 
 

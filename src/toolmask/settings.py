@@ -241,7 +241,9 @@ class Settings:
         Path,
     )
     table: str | None = _setting(None, "NAME", "A DynamoDB table for them, in place of --state.")
-    session_ttl: int = _setting(86_400, "SECONDS", "How long a step is kept.", _COUNT)
+    session_ttl: int = _setting(
+        30 * 86_400, "SECONDS", "How long a conversation can be paused.", _COUNT
+    )
     cache: str | None = _setting(
         None, "URL", "Share vectors with other replicas, in Valkey or Redis.", secret=True
     )

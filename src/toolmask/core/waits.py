@@ -7,7 +7,10 @@ class Waits(Struct, frozen=True):
     hold: float = 1.0
     """The longest that an answer is kept from a client, in case its model call is repeated."""
     keep_alive: float = 10.0
-    store: float = 1.0
+    whole_keep_alive: float = 240.0
+    """API Gateway ends a response that has been silent for five minutes."""
+    store: float = 2.5
+    """Long enough for a second try, after one on a dead connection."""
     store_pause: float = 10.0
     """How long a store that keeps timing out is left alone."""
     capture: float = 1.0

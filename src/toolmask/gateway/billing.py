@@ -22,6 +22,7 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     )
     if reported:
         account.note_cache(first, situation, was_read)
+    spent_before = account.spent
     prices = [account.charge(attempt.state.mask, situation) for attempt in attempts]
     baseline, profile = account.charge_baseline(situation), plan.call.profile
     if reported:
@@ -39,6 +40,9 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
             else profile.dollars(scale * baseline, whole, last.output_tokens)
         )
         _enter(plan, used, last, otherwise or 0, record)
+    has_fallen_back = attempts[-1].state.fallback not in (None, "unfit")
+    if has_fallen_back or (first.layout and situation.is_lost):
+        account.forgive(account.spent - spent_before - baseline, situation, has_fallen_back)
     # The service reports nothing for a call that was cut, but its prompt is billed all the same.
     cut = sum(price for price, attempt in zip(prices, attempts, strict=True) if attempt.is_cut)
     if cut and (cost := profile.dollars(cut, situation.prompt.tokens)) is not None:

@@ -5,20 +5,22 @@ import logging
 import math
 import random
 from collections.abc import Sequence
-from functools import partial, reduce
+from contextlib import suppress
+from functools import partial
 
 from msgspec import Struct, field
 
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
-from toolmask.core.json_data import Json, summed
+from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
+from toolmask.core.session import HeldAnswer
 from toolmask.core.threads import in_thread, quickly
 from toolmask.gateway.delivery import Answer, Delivery
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.preparing import Prepared, prepare
+from toolmask.gateway.recording import session_of
 from toolmask.gateway.searching import Searches, result_text
-from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.actions import (
     Again,
     Answered,
@@ -30,7 +32,6 @@ from toolmask.policy.actions import (
     without_appending,
 )
 from toolmask.protocols.bridge import Bridge
-from toolmask.upstreams.upstream import Upstream
 
 _log = logging.getLogger("toolmask")
 _REFUSALS = (400, 403, 404, 405, 413, 422, 501)
@@ -55,25 +56,24 @@ class Outcome(Struct, frozen=True):
 class Calls:
     """Those of one request."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        upstream: Upstream,
-        selector: TimedSelector,
-        delivery: Delivery,
-        record: Record,
-    ) -> None:
-        self._plan, self._upstream, self._delivery, self._record = plan, upstream, delivery, record
-        self._searches = Searches(plan, selector, record)
+    def __init__(self, plan: Plan, planner: Planner, delivery: Delivery, record: Record) -> None:
+        self.plan, self._planner, self._delivery, self._record = plan, planner, delivery, record
+        self._upstream = planner.upstream
+        self._searches = Searches(plan, planner.selector(plan.live), record)
         self._held: list[Json] = []
         self.attempts: list[Attempt] = []
 
     @property
     def usage(self) -> Json:
-        return reduce(summed, (attempt.usage for attempt in self.attempts), {})
+        """What the client is told."""
+        usages, call = [each.usage for each in self.attempts if each.usage], self.plan.call
+        if len(usages) > 1:
+            with suppress(AttributeError, TypeError):  # A garbled count must not cost the answer.
+                return call.protocol.joined_usage(usages, call.streams)
+        return usages[-1] if usages else {}
 
     async def until_answered(self) -> Outcome:
-        policy, state = self._plan.policy, self._plan.state
+        policy, state = self.plan.policy, self.plan.state
         self._record.first_list = state.mask.names
         while True:
             state, prepared = await self._prepared(state)
@@ -83,6 +83,8 @@ class Calls:
                 action = next_action(policy, state, self._failed(state, prepared, error))
                 if not isinstance(action, Again):
                     raise
+                if error.fault is Fault.STALE_THINKING and not (state.mask.layout or state.answers):
+                    action = await self._afresh(action.state)
             else:
                 answered, refused = await self._answered(state, prepared, answer)
                 action = next_action(policy, state, answered)
@@ -97,10 +99,28 @@ class Calls:
             state = action.state
             await asyncio.sleep(action.wait)
 
+    async def _afresh(self, state: State) -> Again:
+        self.plan, state = await self._planner.afresh(self.plan, state, self._record)
+        self._searches = Searches(self.plan, self._planner.selector(self.plan.live), self._record)
+        self._record.first_list = state.mask.names
+        return Again(state)
+
+    async def _checkpoint(
+        self, state: State, bridge: Bridge, answer: HeldAnswer, ids: tuple[str, str]
+    ) -> None:
+        """With all tools, a step that is not found is served as well as one that is."""
+        history, mask = self.plan.request.history, state.mask
+        if history and (mask.layout or not state.situation.tools.is_whole(mask.names)):
+            shown_id, latest_id = ids if bridge.keeps_answers else ("", "")
+            session = session_of(self.plan, Stand(state), bridge, answer, latest_id, self._record)
+            await self._planner.sessions.remember(
+                history, answer, session, self._record, response_id=shown_id, is_whole=False
+            )
+
     async def _prepared(self, state: State) -> tuple[State, Prepared]:
         try:
-            work = partial(prepare, self._plan, state, self._upstream, self._held)
-            return state, await quickly(work, self._plan.call.is_small)
+            work = partial(prepare, self.plan, state, self._upstream, self._held)
+            return state, await quickly(work, self.plan.call.is_small)
         except Exception as error:
             if not state.mask.layout:
                 raise
@@ -115,7 +135,9 @@ class Calls:
         try:
             async with self._upstream.open(prepared.bridge, prepared.route) as answering:
                 self._record.passed_headers = answering.headers
-                answer = await self._delivery.receive(answering)
+                answer = await self._delivery.receive(
+                    answering, partial(self._checkpoint, state, prepared.bridge)
+                )
         except RequestError as error:
             if not (error.may_be_billed or self._delivery.has_spoken):
                 self.attempts.pop()
@@ -125,7 +147,7 @@ class Calls:
 
     def _note(self, state: State, bridge: Bridge) -> None:
         """Before the call, since a stream's headers go out while it runs."""
-        record, mask, plan = self._record, state.mask, self._plan
+        record, mask, plan = self._record, state.mask, self.plan
         record.shown = len(mask.names) if state.situation.tools.names else plan.request.offered
         record.reason, record.model_calls = mask.reason, state.calls + 1
         record.recoveries = state.recoveries or None
@@ -140,7 +162,7 @@ class Calls:
         )
 
     def _failed(self, state: State, prepared: Prepared, error: RequestError) -> Answered | Failed:
-        if error.fault is Fault.MALFORMED_CALL and checks_every_call(self._plan.policy, state):
+        if error.fault is Fault.MALFORMED_CALL and checks_every_call(self.plan.policy, state):
             return Answered(is_malformed=True)
         try:
             retry_after = float(error.headers.get("retry-after") or 0)
@@ -157,6 +179,8 @@ class Calls:
             has_spoken=self._delivery.has_spoken,
             is_refusal=is_garbled
             or (error.status in _REFUSALS and error.fault is not Fault.TOO_LONG),
+            status=error.status,
+            has_status=self._delivery.has_status,
             retry_after=retry_after,
             jitter=random.uniform(0.5, 1),
         )
@@ -167,34 +191,34 @@ class Calls:
         """With the calls that the client is not to get."""
         guard, bridge = prepared.guard, prepared.bridge
         refused = await self._searches.refused(state, answer, guard)
-        found = await self._searches.found(state, refused, guard)
+        found = {} if answer.is_cut else await self._searches.found(state, refused, guard)
         names, wanted = (
             tuple(call.name for call in refused),
             tuple(n for each in found.values() for n in each),
         )
         if not (refused and bridge.appender):
             is_malformed = not refused and await self._is_malformed(answer, prepared)
-            return Answered(names, wanted, answer.is_final, is_malformed), refused
+            return Answered(names, wanted, answer.is_final or answer.is_cut, is_malformed), refused
         # A service that keeps the answer would want a result for the search, from the client too.
-        hidden = [*answer.calls] if bridge.keeps_answers else refused
+        hidden = [*answer.calls] if bridge.keeps_answers and not answer.is_cut else refused
         results = [
             result_text(call, found.get(call, ()), guard, call in refused) if call in hidden else ""
             for call in answer.calls
         ]
-        is_final = len(hidden) < len(answer.calls)
+        is_final = answer.is_cut or len(hidden) < len(answer.calls)
         with reading_reply():
             blocks, held = bridge.appender.parted(
-                bridge.said(), results, guard.holds_text and not is_final
+                bridge.said(), results, guard.holds_text and not is_final, answer.is_cut
             )
         self._held += held
         return Answered(
-            names, wanted, is_final, blocks=blocks, asks_again=self._searches.asks_again
+            names, wanted, is_final, blocks=blocks, sees_nothing=self._searches.sees_nothing(state)
         ), hidden
 
     async def _is_malformed(self, answer: Answer, prepared: Prepared) -> bool:
         if not prepared.guard.checks_all:
             return False
-        if answer.stop == "malformed" or (not answer.calls and self._plan.request.forces_call):
+        if answer.stop == "malformed" or (not answer.calls and self.plan.request.forces_call):
             return True
         return await in_thread(
             partial(prepared.guard.is_malformed, answer.calls, self._delivery.text)

@@ -1,17 +1,26 @@
-"""Counts a request's tokens: at the service where it can, and by our estimate where not."""
+"""Counts the tokens that a request would send: at the service if it can, or by our estimate."""
 
-from collections.abc import Sequence
+from functools import partial
 
-from toolmask.core.errors import Fault, RequestError, reading_reply
+from msgspec import Struct
+
+from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
+from toolmask.core.keys import key_name
+from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
-from toolmask.gateway.models import Models
+from toolmask.core.values import replace
+from toolmask.gateway.gateway import Gateway
+from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.planning import Planner
+from toolmask.gateway.preparing import prepare
+from toolmask.gateway.request import Request
 from toolmask.models.names import foundation_id
 from toolmask.protocols import counting
 from toolmask.protocols.base import Address
 from toolmask.protocols.bridge import ModelCall
 from toolmask.transports.http import Outgoing
-from toolmask.upstreams.upstream import Upstream
+from toolmask.upstreams.upstream import Route
 
 # The last is of reasoning that was signed for what we had appended.
 _CANNOT_COUNT = (
@@ -21,34 +30,77 @@ _CANNOT_COUNT = (
 )
 
 
+class _Counted(Struct, frozen=True):
+    """A request as it would be sent."""
+
+    call: ModelCall
+    body: Json
+    route: Route | None
+    estimate: int | None = None
+    """If the body holds more than the model would read."""
+
+
 async def count_tokens(
-    upstream: Upstream, models: Models, call: ModelCall, own: Sequence[str] | None
+    gateway: Gateway, call: ModelCall, caller_key: str, record: Record
 ) -> tuple[Json, bool]:
-    """And whether the count is our estimate, because the service has none."""
-    protocol, body = await in_thread(lambda: counting.counted_request(call.protocol, call.body))
-    route, model = upstream.own_route(protocol), models.admitted(call.model, own)
-    if route and route.counting:
-        # Bedrock counts for a model, not for an inference profile.
-        sent = models.alias(model) or model
-        sent = foundation_id(model if sent.startswith("arn:") else sent)
-        to = Address(call.protocol, sent, await models.profile(model))
-        content, headers = await in_thread(
-            lambda: counting.count_request(call, body, route.protocol, to)
-        )
-        try:
-            reply = await upstream.fetch(
-                route, Outgoing(route.counting, sent, content, headers, call.credentials)
-            )
-        except RequestError as error:
-            if error.fault is not Fault.NO_ROUTE and not any(
-                w in str(error).lower() for w in _CANNOT_COUNT
-            ):
-                raise
-        else:
-            with reading_reply():
-                is_own = route.protocol is call.protocol
-                return reply if is_own else counting.count_reply(
-                    call.protocol, counting.count_in(reply)
-                ), False
-    count = await in_thread(lambda: counting.estimate(body))
-    return counting.count_reply(call.protocol, count), True
+    """The reply, and whether its count is our estimate because the service has none."""
+    planner, asked = gateway.planner, call.protocol
+    protocol, body = await in_thread(lambda: counting.counted_request(asked, call.body))
+    live = await planner.releases.of(key_name(caller_key))
+    model = planner.models.admitted(call.model, live.release.models)
+    call = replace(call, model=model, alias=planner.models.alias(model))
+    inner = replace(call, protocol=protocol, body=body, content=None)
+    counted = await _with_tools_hidden(gateway, inner, caller_key, live, record)
+    counted = counted or _Counted(inner, body, planner.upstream.own_route(protocol))
+    if reply := await _counted_by_service(planner, counted):
+        with reading_reply():
+            is_own = counted.route and counted.route.protocol is asked
+            return reply if is_own else counting.count_reply(asked, counting.count_in(reply)), False
+    count = counted.estimate or await in_thread(lambda: counting.estimate(body))
+    return counting.count_reply(asked, count), True
+
+
+async def _with_tools_hidden(
+    gateway: Gateway, call: ModelCall, caller_key: str, live: LiveRelease, record: Record
+) -> _Counted | None:
+    """None if the request would go as it is."""
+    planner = gateway.planner
+    try:
+        request = await in_thread(partial(Request.read, call, caller_key, gateway.tool_sets))
+        if not request.tools.names:
+            return None
+        plan = await planner.plan(request, live, record, is_counted=True)
+        mask, situation = plan.state.mask, plan.state.situation
+        if not mask.layout and request.tools.is_whole(mask.names):
+            return None
+        prepared = await in_thread(partial(prepare, plan, plan.state, planner.upstream, ()))
+    except (InputError, RequestError):  # It can be counted all the same.
+        return None
+    bridge, route = prepared.bridge, prepared.route
+    sent = replace(plan.call, protocol=route.protocol, headers=bridge.headers)
+    body = counting.prompt_of(route.protocol, bridge.body, bridge.is_translated)
+    size = situation.size(mask) + situation.prompt.tokens
+    return _Counted(sent, body, route if body else None, size)
+
+
+async def _counted_by_service(planner: Planner, counted: _Counted) -> Json | None:
+    call, route = counted.call, counted.route
+    if not (route and route.counting):
+        return None
+    # Bedrock counts for a model, not for an inference profile.
+    sent = call.alias or call.model
+    sent = foundation_id(call.model if sent.startswith("arn:") else sent)
+    to = Address(call.protocol, sent, await planner.models.profile(call.model))
+    content, headers = await in_thread(
+        lambda: counting.count_request(call, counted.body, route.protocol, to)
+    )
+    try:
+        request = Outgoing(route.counting, sent, content, headers, call.credentials)
+        return await planner.upstream.fetch(route, request)
+    except RequestError as error:
+        # If it is our request that is refused, the client's own might pass.
+        is_ours = counted.estimate is not None and error.status == 400
+        cannot = any(words in str(error).lower() for words in _CANNOT_COUNT)
+        if not (is_ours or cannot or error.fault is Fault.NO_ROUTE):
+            raise
+    return None

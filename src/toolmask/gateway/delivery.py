@@ -1,6 +1,6 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from itertools import chain
 from typing import Protocol
 
@@ -18,6 +18,9 @@ from toolmask.protocols.renaming import qualified
 from toolmask.protocols.signatures import service_signatures
 from toolmask.upstreams.upstream import Answering
 
+Checkpoint = Callable[[HeldAnswer, tuple[str, str]], Awaitable[None]]
+"""Stores the answer so far, with its ids, for a client that may stop the stream there."""
+
 
 class Answer(Struct, frozen=True):
     calls: Sequence[Call] = ()
@@ -27,11 +30,20 @@ class Answer(Struct, frozen=True):
     is_final: bool = False
     """Whether the client already has one of its calls, so that no other answer can replace it."""
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the service stopped it. The client must hear of that, and no call may follow."""
+        return self.stop in ("length", "context", "filtered")
+
 
 class Delivery(Protocol):
     @property
     def has_spoken(self) -> bool:
         """Whether the client has any part of the latest attempt."""
+
+    @property
+    def has_status(self) -> bool:
+        """Whether anything at all has gone out, so that an error can no longer be a status."""
 
     @property
     def text(self) -> str:
@@ -47,17 +59,18 @@ class Delivery(Protocol):
     def ids(self) -> tuple[str, str]:
         """The answer's id as the client knows it, and that of the latest attempt."""
 
-    async def receive(self, answering: Answering) -> Answer: ...
+    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
+        """`checkpoint` is awaited before a stream gives out what a client may go on from."""
 
     async def keep(self, left_out: Sequence[Call]) -> None:
         """The latest attempt is a round of the answer, and the next will go on from it."""
 
     async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
-        """The latest attempt stands, with the usage of all."""
+        """The latest attempt stands, and the client is to get this usage."""
 
 
 class WholeDelivery:
-    has_spoken = False
+    has_spoken = has_status = False
 
     def __init__(self) -> None:
         self.reply: Json = {}
@@ -90,7 +103,7 @@ class WholeDelivery:
         self._texts = [*self._texts[: len(self._rounds)], ""]
         self._signatures, self._calls = self._signatures[: len(self._rounds)], []
 
-    async def receive(self, answering: Answering) -> Answer:
+    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
         self._call = answering.bridge.call
         self.reply, self.content = await answering.whole()
         usage = self._call.protocol.usage_of(self.reply)

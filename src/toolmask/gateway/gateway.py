@@ -13,10 +13,11 @@ from toolmask.core.values import replace
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
+from toolmask.gateway.carrier_checks import check_carrier
 from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.explaining import explanation, key_of
 from toolmask.gateway.planning import Plan, Planner
-from toolmask.gateway.recording import failed_carriers, session_of
+from toolmask.gateway.recording import session_of
 from toolmask.gateway.request import Request
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.tool_sets import ToolSets
@@ -39,17 +40,17 @@ class Gateway(Struct, frozen=True):
             partial(Request.read, call, caller_key, self.tool_sets), call.is_small
         )
         plan = await planner.plan(request, live, record)
-        calls = Calls(plan, planner.upstream, planner.selector(live), delivery, record)
+        calls = Calls(plan, planner, delivery, record)
         try:
             with record.timing("model"):
                 outcome = await calls.until_answered()
         finally:
+            plan = calls.plan
             first_tokens = settle(plan, calls.attempts, record)
             if planner.budgets and record.cost_usd:
                 await planner.budgets.add(request.agent, record.cost_usd, record)
-        planner.note_remedies(
-            plan, outcome.bridge.call, failed_carriers(plan, outcome, first_tokens, record)
-        )
+        planner.note_remedies(plan, outcome.bridge.call)
+        check_carrier(planner.suspensions, plan, outcome, first_tokens, record)
         if request.history:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
-from toolmask.core.layout import Carrier
+from toolmask.core.layout import Carrier, Layout
 from toolmask.core.messages import Call
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
@@ -92,25 +92,14 @@ class Planner(Struct, frozen=True):
             await self.budgets.check(agent, live.release.limit, record)
         return live, model
 
-    async def plan(self, request: Request, live: LiveRelease, record: Record) -> Plan:
-        tools, selector = request.tools, self.selector(live)
-        recalled = Recalled()
-        if request.history:
-            recalled = await self.sessions.recall(request.history, request.earlier_steps, record)
+    async def plan(
+        self, request: Request, live: LiveRelease, record: Record, *, is_counted: bool = False
+    ) -> Plan:
+        """A request that `is_counted` will not be sent, so it takes no part in the control."""
+        tools, recalled = request.tools, await self._recalled(request, record)
         counts = await self.counts(request.agent, tools, record)
-        selector.note(request.conversation, record)
-        # A caller's own find_tools is how its model reaches for more, so it is never hidden.
-        required = tools.in_order(request.chosen, self.rules.pinned(tools), [FINDER])
-        ranked = partial(
-            selector.recorded,
-            request.conversation,
-            request.definitions,
-            tools,
-            required,
-            counts,
-            record,
-            request.call.is_small,
-        )
+        self.selector(live).note(request.conversation, record)
+        ranked = partial(self._ranked, request, live, counts, record)
         is_ranked = self.routing is not None
         usual = counts.front if counts else ()
         selection = (
@@ -118,7 +107,8 @@ class Planner(Struct, frozen=True):
             if is_ranked
             else Selection.unranked(request.definitions, tools, Reason.ALL_CHEAPER, usual)
         )
-        situation = await self._situation(request, live, recalled, selection, required)
+        situation = await self._situation(request, live, recalled, selection)
+        situation = replace(situation, draw=1 if is_counted else random.random())
         policy = policy_for(self.rules, self._policy(situation, live))
         account = self._account(request.caller_key, situation)
         if not is_ranked and (is_ranked := policy.needs_ranking(situation, account)):
@@ -155,6 +145,40 @@ class Planner(Struct, frozen=True):
         state = State(situation, mask, not request.has_several_choices)
         return Plan(request, policy, state, call, account, recalled, live, counts, is_ranked)
 
+    async def afresh(self, plan: Plan, state: State, record: Record) -> tuple[Plan, State]:
+        """The service has refused the history's reasoning, which then needs all tools no longer."""
+        situation = replace(state.situation, bound_thinking=False)
+        is_void = not situation.previous or plan.recalled.is_edited
+        if not (is_void and plan.policy.opens(situation, plan.account)):
+            return plan, state
+        selection = await self._ranked(plan.request, plan.live, plan.counts, record)
+        situation = replace(situation, selection=selection)
+        if not (mask := plan.policy.first(situation, plan.account)).layout:
+            return plan, state
+        state = replace(state, situation=situation, mask=mask)
+        return replace(plan, state=state, is_ranked=True), state
+
+    async def _recalled(self, request: Request, record: Record) -> Recalled:
+        if not (history := request.history):
+            return Recalled()
+        recalled = await self.sessions.recall(history, request.earlier_steps, record)
+        # The turns that a client keeps after a summary were signed for the prompt with our loads.
+        # It may ask for the summary after their first answer, or before.
+        if request.asks_for_summary or (recalled.same and not recalled.same.step.calls):
+            loads = await self.sessions.loaded_before(history, record)
+            return replace(recalled, loaded_before=loads)
+        return recalled
+
+    def _required(self, request: Request) -> Names:
+        """A caller's own find_tools is how its model reaches for more, so it is never hidden."""
+        return request.tools.in_order(request.chosen, self.rules.pinned(request.tools), [FINDER])
+
+    async def _ranked(
+        self, request: Request, live: LiveRelease, counts: Counts | None, record: Record
+    ) -> Selection:
+        offered = request.definitions, request.tools, self._required(request)
+        return await self.selector(live).recorded(request.conversation, *offered, counts, record)
+
     def expect(self, plan: Plan, text: str, calls: Sequence[Call]) -> None:
         """The next request will hold this answer."""
         request, messages = plan.request, plan.request.conversation.messages
@@ -170,10 +194,8 @@ class Planner(Struct, frozen=True):
         key = caller_key, situation.model, situation.tools.digest
         return self._accounts.get(key) or self._accounts.setdefault(key, Account())
 
-    def note_remedies(self, plan: Plan, answered: ModelCall, failed: Sequence[Carrier]) -> None:
+    def note_remedies(self, plan: Plan, answered: ModelCall) -> None:
         """So that the next request need not be refused first."""
-        for carrier in failed:
-            self.suspensions.add(plan.request.caller_key, answered.model, carrier)
         if (
             lasting := answered.avoided - {Fault.CACHE_POINTS, Fault.STALE_THINKING}
         ) != plan.call.avoided:
@@ -192,12 +214,7 @@ class Planner(Struct, frozen=True):
         return await self.learning.counts(agent, tools, record) if self.learning else None
 
     async def _situation(
-        self,
-        request: Request,
-        live: LiveRelease,
-        recalled: Recalled,
-        selection: Selection,
-        required: Names,
+        self, request: Request, live: LiveRelease, recalled: Recalled, selection: Selection
     ) -> Situation:
         tools, conversation = request.tools, request.conversation
         session, history = recalled.session, request.history
@@ -209,9 +226,12 @@ class Planner(Struct, frozen=True):
         profile, now = await self._profile(request, model), self.clock()
         same = recalled.same.step if recalled.same else None
         is_duplicate = same and now - same.sent_at < profile.cache_seconds and same.model == model
-        carriers = [each for each in profile.carriers if self.upstream.carrying(each)]
-        layout = session.layout if session else None
-        layout = layout if layout and layout.carrier in carriers else None
+        is_bound = profile.binds_thinking is not False or bool(session and session.is_bound)
+        bound_thinking = request.has_signed_thinking and is_bound
+        able = [each for each in profile.carriers if self.upstream.carrying(each)]
+        untried = [each for each in able if not (session and each in session.failed)]
+        is_needed = bound_thinking or bool(request.continues)
+        layout = _carried(session.layout if session else None, able if is_needed else untried)
         is_same_setting = previous and previous.setting == tools.digest
         thinks = request.thinking != "off" or profile.thinking == "always"
         binds = profile.binds_thinking or (
@@ -227,15 +247,17 @@ class Planner(Struct, frozen=True):
             model=model,
             profile=profile,
             now=now,
-            required=required,
+            required=self._required(request),
+            loaded_before=recalled.loaded_before,
             previous=previous if layout or is_same_setting else None,
             layout=layout,
-            carriers=self.suspensions.usable(request.caller_key, model, carriers),
+            carriers=self.suspensions.usable(request.caller_key, model, untried),
             answers=(len(history.answers) if history else 0)
             + (len(layout.past) if layout and request.continues else 0),
             is_lost=not previous and bool(conversation.calls or request.continues),
             has_new_catalog=not is_same_setting and layout is not None,
-            is_mid_answer=speaker == "assistant",
+            is_forgotten=recalled.is_lost,
+            is_closed=bool(history and history.is_mid_answer) or request.is_closed,
             is_kept_by_service=bool(request.continues),
             chosen=tools.in_order(request.chosen),
             is_restricted=request.is_restricted,
@@ -243,8 +265,7 @@ class Planner(Struct, frozen=True):
             must_open_with_thinking=is_budgeted and speaker == "user",
             duplicate=same if is_duplicate else None,
             store_failed=recalled.store_failed,
-            bound_thinking=request.has_signed_thinking and profile.binds_thinking is not False,
-            draw=random.random(),
+            bound_thinking=bound_thinking,
             has_several_choices=request.has_several_choices,
             last_call=next(reversed(conversation.calls), None),
             last_call_failed=conversation.last_call_failed,
@@ -279,3 +300,11 @@ class Planner(Struct, frozen=True):
     def _hint(self, policy: MaskPolicy, situation: Situation, shown: Names) -> str:
         pointed_out = policy.worth_a_hint(situation, shown)
         return hint(self.rules.encoding, situation.selection, pointed_out, self.demonstrations)
+
+
+def _carried(layout: Layout | None, carriers: Sequence[Carrier]) -> Layout | None:
+    """The same loads and searches can be sent by another of the service's carriers."""
+    if not layout or layout.carrier in carriers:
+        return layout
+    alike = (carrier for carrier in carriers if carrier.defers == layout.carrier.defers)
+    return next((replace(layout, carrier=carrier) for carrier in alike), None)

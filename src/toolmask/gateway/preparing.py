@@ -12,7 +12,7 @@ from toolmask.core.values import replace
 from toolmask.gateway.finder import Guard, loader
 from toolmask.gateway.planning import Plan
 from toolmask.policy.actions import State, checks_every_call
-from toolmask.policy.situation import finder_name
+from toolmask.policy.situation import Mask, finder_name
 from toolmask.protocols.appending import Appending
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.protocols.renaming import alias
@@ -36,8 +36,11 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
     route, allowed = upstream.route(call), None
     if layout := mask.layout:
         finder: str | None = layout.finder
-        route, bridge = _appended(plan, call, layout, upstream, held)
-        allowed = state.situation.chosen if request.is_restricted and bridge.is_translated else None
+        route, bridge, is_ours = _appended(plan, call, layout, upstream, held)
+        allowed = state.situation.chosen if is_ours else None
+    elif stored := _stored_tools(plan, state):
+        finder, rest = None, tuple(name for name in tools.names if name not in stored)
+        bridge = Bridge(call, route.protocol, request.body_showing(Mask(rest, mask.reason), None))
     else:
         is_whole = tools.is_whole(mask.names)
         is_open = state.may_repeat and not (is_whole or request.is_restricted)
@@ -60,23 +63,36 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
 
 def _appended(
     plan: Plan, call: ModelCall, layout: Layout, upstream: Upstream, held: Sequence[Json]
-) -> tuple[Route, Bridge]:
+) -> tuple[Route, Bridge, bool]:
+    """The flag says whether it is left to us to hold the model to the request's tool choice."""
     route, protocol = upstream.carrying(layout.carrier), call.protocol
     assert route is not None
     is_translated = route.protocol.family != protocol.family
     sent_name = alias if is_translated else str
     index = _aliased(layout.index) if is_translated else layout.index
     added = Appending(layout, loader(replace(layout, index=index)), held, sent_name)
-    body = (
-        protocol.unrestricted(call.body) if is_translated and plan.request.is_restricted else None
+    request, chosen = plan.request, plan.state.situation.chosen
+    # A tool that the service has stored as an addition can be neither chosen by name nor listed.
+    is_stored = bool(request.continues) and not {*chosen} <= {*layout.front}
+    is_ours = is_stored or (is_translated and request.is_restricted)
+    if is_stored:
+        call = replace(call, hint=f"For now you may call only: {', '.join(chosen)}.")
+    bridge = Bridge(
+        call, route.protocol, protocol.unrestricted(call.body) if is_ours else None, added
     )
-    bridge = Bridge(call, route.protocol, body, added)
     is_needless = is_translated and upstream.route(call).protocol is protocol
     if is_needless and (
         bridge.dropped or protocol.loses_by_translation(call.body, call.own_headers)
     ):
         raise InputError("the request cannot be translated whole")
-    return route, bridge
+    return route, bridge, is_ours
+
+
+def _stored_tools(plan: Plan, state: State) -> set[str]:
+    """Those that we have added to a history that the service keeps. It refuses them twice."""
+    session = plan.recalled.session
+    is_stored = plan.request.continues and state.fallback != "ignored"
+    return {*session.layout.loaded} if is_stored and session and session.layout else set()
 
 
 @lru_cache(maxsize=32)

@@ -1,17 +1,14 @@
-"""What a finished request leaves behind: its step, and what was learned of the service."""
+"""Makes the session that an answer leaves for the next request."""
 
-from toolmask.core.layout import Carrier
+from toolmask.core.layout import Layout, Round
 from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
 from toolmask.core.values import replace
-from toolmask.gateway.calling import Outcome
 from toolmask.gateway.planning import Plan
 from toolmask.policy.actions import Stand
 from toolmask.protocols.bridge import Bridge
 from toolmask.sessions.alignment import insertion_for
-
-_LEAST_HIDDEN, _BILLED_SHARE, _MOST_OVER = 0.8, 0.7, 1.7
 
 
 def session_of(
@@ -40,39 +37,45 @@ def session_of(
         answer_id=answer_id,
         request_id=record.request_id,
     )
+    binds = bridge.target_is_claude and situation.profile.binds_thinking is not False
+    is_signed, was_bound = binds and bool(answer.signatures), situation.bound_thinking
+    before = earlier.layout if earlier else None
     if layout := mask.layout:
-        if situation.is_mid_answer:
-            past = layout.past
-        else:
-            turn = None if request.continues else bridge.turn
-            past = (*layout.past, insertion_for(answer, layout.rounds, situation.answers, turn))
-        layout = replace(layout, past=past, rounds=())
-    return Session(step, layout, earlier.conversation if earlier else record.request_id)
-
-
-def failed_carriers(
-    plan: Plan, outcome: Outcome, first_tokens: int, record: Record
-) -> list[Carrier]:
-    """A refusal counts only now that the client's own request has passed."""
-    situation, mask, fallback = plan.state.situation, plan.state.mask, outcome.stand.state.fallback
-    if not (layout := mask.layout) or fallback == "unfit":
-        return []
-    has_worked = not set(layout.loaded).isdisjoint(plan.request.conversation.calls)
-    if fallback:
-        return [] if fallback == "spent" and has_worked else [layout.carrier]
-    # Were the hidden tools billed? Sizes are estimates, so only a wide gap can tell.
-    sent = situation.size(mask) + situation.prompt.tokens
-    hidden = situation.tools.tokens - situation.tools.size(mask.names)
-    is_billed = sent + _BILLED_SHARE * hidden <= first_tokens <= _MOST_OVER * (sent + hidden)
-    if (
-        situation.answers
-        or hidden < _LEAST_HIDDEN * sent
-        or not is_billed
-        or not layout.carrier.defers
+        # On a turn with another model, the carrier stays the one that reasoning is bound to.
+        carrier = before.carrier if before and was_bound and not is_signed else layout.carrier
+        layout = replace(_with_answer(layout, bridge, plan, answer, is_signed), carrier=carrier)
+    elif (
+        before
+        and (was_bound or request.continues)
+        and not is_signed
+        and state.fallback != "ignored"
     ):
-        return []
-    appender = outcome.bridge.appender
-    if appender and any(appender.kind(block) == "other" for block in outcome.bridge.said()):
-        return []  # The service ran a tool of its own, and billed what that read.
-    record.carrier_fallback = "ignored"
-    return [*situation.profile.carriers]
+        # It was not sent this time, but the next request may need it.
+        layout = _with_answer(replace(before, rounds=(Round(),)), bridge, plan, answer, False)
+    failed = earlier.failed if earlier else ()
+    if first.layout and state.fallback not in (None, "unfit"):
+        failed = (*{*failed, first.layout.carrier},)
+    conversation = earlier.conversation if earlier else record.request_id
+    return Session(step, layout, conversation, is_signed or was_bound, failed)
+
+
+def _with_answer(
+    layout: Layout, bridge: Bridge, plan: Plan, answer: HeldAnswer, is_signed: bool
+) -> Layout:
+    """Moves this request's rounds into the layout's past."""
+    history, past, rounds = plan.request.history, layout.past, layout.rounds
+    assert history is not None
+    number = len(past) if history.continues else history.next_number
+    turn = bridge.appended.answers - history.is_mid_answer if bridge.appended else number
+    if history.is_mid_answer:
+        is_known = past and past[-1].number == number
+        past, (*begun, last) = (past[:-1], past[-1].rounds) if is_known else (past, (Round(),))
+        if rounds[0].blocks and bridge.appended:  # What went before must be told from the rest.
+            rounds = (*begun, replace(last, blocks=last.blocks or bridge.appended.begun), *rounds)
+        else:
+            rounds = (*begun, last)
+    # Text needs keeping only if signed reasoning may follow it.
+    bare = [replace(r, blocks=tuple(replace(b, original=None) for b in r.blocks)) for r in rounds]
+    rounds = (*rounds[:-1], bare[-1]) if is_signed else tuple(bare)
+    insertion = insertion_for(answer, rounds, number, None if history.continues else turn)
+    return replace(layout, past=(*past, insertion), rounds=())

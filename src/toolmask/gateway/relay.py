@@ -18,7 +18,7 @@ from toolmask.core.messages import Call, Stop
 from toolmask.core.session import HeldAnswer
 from toolmask.core.values import replace
 from toolmask.core.waits import Waits
-from toolmask.gateway.delivery import Answer
+from toolmask.gateway.delivery import Answer, Checkpoint
 from toolmask.gateway.finder import Guard
 from toolmask.protocols.appending import SEPARATOR
 from toolmask.protocols.base import Piece
@@ -73,6 +73,7 @@ class _Attempt(Struct):
     stop: Stop | None = None
     usage: Json = field(default_factory=dict)
     timer: asyncio.TimerHandle | None = None
+    signatures: dict[Hashable, str] = field(default_factory=dict)
     reissued: str = ""
 
     def call(self, block: Hashable) -> Call:
@@ -109,6 +110,7 @@ class Relay:
         self._writing = asyncio.Lock()
         self._late_flush: asyncio.Task[None] | None = None
         self._written_at = time.monotonic()
+        self.has_status = False
 
     @property
     def has_spoken(self) -> bool:
@@ -165,7 +167,7 @@ class Relay:
             )
         self._attempt.is_blocked = guard.is_active and guard.holds_text
 
-    async def receive(self, answering: Answering) -> Answer:
+    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
         attempt = self._attempt
         self._bridge: Bridge = answering.bridge
         self._holds_calls = answering.bridge.keeps_answers
@@ -175,7 +177,12 @@ class Relay:
             async with aclosing(answering.frames()) as frames:
                 async for frame in frames:
                     with reading_reply():
-                        for piece in self._splicer.pieces(frame):
+                        known_id, pieces = self._splicer.latest_id, [*self._splicer.pieces(frame)]
+                    is_named = self._holds_calls and self._splicer.latest_id != known_id
+                    if (signed := self._signed(pieces)) or is_named:
+                        await checkpoint(HeldAnswer(signatures=signed), self.ids)
+                    with reading_reply():
+                        for piece in pieces:
                             self._take(piece)
                     if len(self._outbox) > _MOST_UNSENT:  # A slow client holds the model back.
                         await self._flush()
@@ -194,6 +201,17 @@ class Relay:
             raise RequestError(502, message, may_be_billed=True)
         calls = [*map(attempt.call, attempt.calls)]
         return Answer(calls, attempt.stop, attempt.usage, attempt.has_called)
+
+    def _signed(self, pieces: Sequence[Piece]) -> tuple[str, ...]:
+        """The signatures that these pieces would give the client."""
+        for piece in pieces:
+            if piece.signature and piece.kind == "reasoning":
+                _add_signature(self._attempt.signatures, piece)
+                return signatures_in(self._attempt.signatures[piece.block])
+            # Such a client gets the reasoning only in the id of a call.
+            if piece.call_id and self._protocol.has_one_text:
+                return signatures_in_id(piece.call_id)
+        return ()
 
     async def keep(self, left_out: Sequence[Call]) -> None:
         attempt = self._attempt
@@ -257,7 +275,7 @@ class Relay:
         elif (
             piece.kind == "reasoning"
             and attempt.follows_text
-            and self._bridge.reasoning_comes_first
+            and self._bridge.target_is_claude  # Its reasoning must come first.
         ):
             return
         elif attempt.is_blocked or attempt.held:
@@ -312,7 +330,7 @@ class Relay:
         async with self._writing:
             while self._outbox:
                 data, self._outbox = b"".join(self._outbox), []
-                self._written_at = time.monotonic()
+                self._written_at, self.has_status = time.monotonic(), True
                 await self._write(data)
 
 

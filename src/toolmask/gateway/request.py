@@ -48,6 +48,8 @@ class Request(Struct, frozen=True):
     wants_json: bool = False
     has_signed_thinking: bool = False
     has_several_choices: bool = False
+    asks_for_summary: bool = False
+    is_closed: bool = False
     caches_for_an_hour: bool = False
     offered: int = 0
 
@@ -91,6 +93,8 @@ class Request(Struct, frozen=True):
             wants_json=protocol.wants_json(body),
             has_signed_thinking=protocol.has_signed_thinking(body),
             has_several_choices=protocol.has_several_choices(body),
+            asks_for_summary=protocol.asks_for_summary(body),
+            is_closed=protocol.is_closed(body),
             caches_for_an_hour=caches_for_an_hour(body),
             offered=len(tools.names),
         )

@@ -28,13 +28,18 @@ class Searches:
         self._plan, self._selector, self._record = plan, selector, record
         self._answered: set[str] = set()
         """Names and needs for which a search has loaded something."""
-        self.asks_again = False
+        self._repeats = 0
+        """How many answers have asked for nothing but those."""
+
+    def sees_nothing(self, state: State) -> bool:
+        """A model may ask twice by chance, and one that has called a loaded tool does see them."""
+        loaded = set(state.mask.layout.loaded if state.mask.layout else ())
+        return self._repeats > 1 and loaded.isdisjoint(self._plan.request.conversation.calls)
 
     async def refused(self, state: State, answer: Answer, guard: Guard) -> list[Call]:
         self._note_misses(state, state.situation.tools.known(call.name for call in answer.calls))
-        is_cut = answer.stop in ("length", "context", "filtered")  # Another try would be cut too.
         suspects = [call for call in answer.calls if guard.suspects(call.name)]
-        suspects = [call for call in suspects if not is_cut or call.name == guard.finder]
+        suspects = [call for call in suspects if not answer.is_cut or call.name == guard.finder]
         if not suspects:
             return []
         return await in_thread(lambda: [call for call in suspects if guard.refuses(call)])
@@ -56,7 +61,7 @@ class Searches:
     async def found(self, state: State, refused: Sequence[Call], guard: Guard) -> dict[Call, Names]:
         """For each call, the tools that it reached for, best first."""
         found: dict[Call, Names] = {}
-        searches, earlier = 0, set(self._answered)
+        searches, earlier, is_repeat = 0, set(self._answered), False
         for call in refused:
             if call.name != guard.finder or guard.allowed is not None:
                 is_new = call.name not in state.mask.names or not guard.appends
@@ -74,8 +79,9 @@ class Searches:
             found[call] = tuple(dict.fromkeys((*named, *searched)))
             front = state.mask.layout.front if state.mask.layout else ()
             asked = {*named, *[need] * bool(searched)}.difference(front)
-            self.asks_again |= bool(asked) and asked <= earlier
+            is_repeat |= bool(asked) and asked <= earlier
             self._answered |= asked
+        self._repeats += is_repeat
         return found
 
     def _request_of(self, search: Call, state: State) -> tuple[Names, str]:

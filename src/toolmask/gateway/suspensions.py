@@ -1,13 +1,24 @@
-"""The carriers that a service has refused or ignored, which are left alone for a while."""
+"""The carriers that have failed in several conversations, which are left alone for a while."""
 
 from collections.abc import Callable, Iterable
+from typing import Literal, get_args
 
 from cachetools import LRUCache
+from msgspec import Struct, field
 
 from toolmask.core.layout import Carrier
 
-_REMEMBERED = 4096
+_REMEMBERED, _SEVERAL = 4096, 3
 _FIRST_SECONDS, _GROWTH, _LONGEST_SECONDS = 3600, 4, 7 * 86_400
+
+Job = Literal["loading", "hiding"]
+"""A carrier can fail to show the model what we load, or fail to keep the rest off the bill."""
+
+
+class _Failures(Struct):
+    conversations: set[str] = field(default_factory=set)
+    rests_until: float = 0
+    rest_seconds: float = 0
 
 
 class Suspensions:
@@ -15,18 +26,35 @@ class Suspensions:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._known = LRUCache[tuple[str, str, Carrier], tuple[float, float]](_REMEMBERED)
+        self._known = LRUCache[tuple[str, str, Carrier, Job], _Failures](_REMEMBERED)
 
     def usable(
         self, caller_key: str, model: str, carriers: Iterable[Carrier]
     ) -> tuple[Carrier, ...]:
-        ends = ((each, self._known.get((caller_key, model, each), (0, 0))[0]) for each in carriers)
-        return tuple(each for each, end in ends if end <= self._clock())
+        """Those with which a conversation may begin. One that is under way keeps its own."""
 
-    def add(self, caller_key: str, model: str, carrier: Carrier) -> None:
-        """Each new try may cost a call, so each pause is longer than the last."""
-        end, seconds = self._known.get((caller_key, model, carrier), (0, 0))
-        if end <= (now := self._clock()):
-            is_recent = now - end < _LONGEST_SECONDS and seconds
-            seconds = min(seconds * _GROWTH, _LONGEST_SECONDS) if is_recent else _FIRST_SECONDS
-            self._known[caller_key, model, carrier] = now + seconds, seconds
+        def rests(carrier: Carrier) -> bool:
+            known = (self._known.get((caller_key, model, carrier, job)) for job in get_args(Job))
+            return any(each and each.rests_until > self._clock() for each in known)
+
+        return tuple(carrier for carrier in carriers if not rests(carrier))
+
+    def worked(self, caller_key: str, model: str, carrier: Carrier, job: Job) -> None:
+        self._known.pop((caller_key, model, carrier, job), None)
+
+    def failed(
+        self, caller_key: str, model: str, carrier: Carrier, job: Job, conversation: str
+    ) -> None:
+        """Each new try may cost a call, so each rest is longer than the last."""
+        known, now = (
+            self._known.setdefault((caller_key, model, carrier, job), _Failures()),
+            self._clock(),
+        )
+        is_new = conversation not in known.conversations
+        if len(known.conversations) < _SEVERAL:
+            known.conversations.add(conversation)
+        if is_new and len(known.conversations) == _SEVERAL and known.rests_until <= now:
+            is_recent = now - known.rests_until < _LONGEST_SECONDS
+            longer = known.rest_seconds * _GROWTH * is_recent
+            known.rest_seconds = min(max(longer, _FIRST_SECONDS), _LONGEST_SECONDS)
+            known.rests_until = now + known.rest_seconds

@@ -9,7 +9,7 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
-from toolmask.core.threads import Threads, quickly
+from toolmask.core.threads import Threads
 from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
 from toolmask.gateway.live import LiveRelease
@@ -42,7 +42,6 @@ class TimedSelector:
         tools: ToolSet,
         always: Collection[str] = (),
         counts: Counts | None = None,
-        is_small: bool = False,
     ) -> Selection:
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
@@ -52,8 +51,7 @@ class TimedSelector:
             selector.select_from, conversation, definitions, tools, always, counts, self._seconds
         )
         try:
-            timed = partial(_THREADS.run, seconds=self._seconds + self._waits.ranking)
-            return await quickly(work, is_small, timed)
+            return await _THREADS.run(work, self._seconds + self._waits.ranking)
         except Exception as error:
             _log.error("selection failed with %s; showing every tool", type(error).__name__)
             is_slow = isinstance(error, TimeoutError)
@@ -75,12 +73,9 @@ class TimedSelector:
         always: Collection[str],
         counts: Counts | None,
         record: Record,
-        is_small: bool = False,
     ) -> Selection:
         with record.timing("select"):
-            selection = await self.select(
-                conversation, definitions, tools, always, counts, is_small
-            )
+            selection = await self.select(conversation, definitions, tools, always, counts)
         record.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
         record.fallback_level = selection.level
         record.offered, record.shortlisted = len(selection.offered), len(selection.names)

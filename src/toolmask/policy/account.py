@@ -114,16 +114,8 @@ class Account:
     def _price(
         self, mask: Mask, situation: Situation, shared: CacheDepth, is_kept: bool, new: int = 0
     ) -> float:
-        size, prompt, last, profile = (
-            situation.size(mask),
-            situation.prompt,
-            situation.previous,
-            situation.profile,
-        )
-        is_stale = last and (
-            last.model != situation.model or situation.now - last.sent_at >= profile.cache_seconds
-        )
-        if is_kept and not is_stale:
+        size, prompt, profile = situation.size(mask), situation.prompt, situation.profile
+        if is_kept and (situation.is_cached or not situation.previous):
             cached = size - new + prompt.system + prompt.history_before
         else:
             listed = situation.shared_size(mask)
@@ -139,6 +131,14 @@ class Account:
     def is_overspent(self, situation: Situation) -> bool:
         """By more than a few unlucky conversations would explain."""
         return self.spent > _TOLERANCE * self.baseline_spent + situation.tools.tokens / 2
+
+    def forgive(self, loss: float, situation: Situation, has_fallen_back: bool) -> None:
+        """Takes back a loss that one conversation's trouble has caused, so that it harms no other.
+
+        A carrier that keeps failing is rested. Lost sessions count a little, as only we stop them.
+        """
+        counted = 0 if has_fallen_back else situation.tools.tokens / 10
+        self.spent -= max(loss - counted, 0)
 
     def cache_depth(self, situation: Situation) -> CacheDepth:
         """An opening that is seldom continued is not worth the surcharge for writing it."""
@@ -165,7 +165,7 @@ class Account:
         fading = _FADING if is_opening else 1
         self._openings = self._openings * fading + is_opening
         self._continued = self._continued * fading + (situation.answers == 1)
-        self._lost = self._lost * fading + (situation.is_lost and situation.answers == 1)
+        self._lost = self._lost * fading + (situation.is_forgotten and situation.answers == 1)
         self._requests = self._requests * fading + 1
         return price
 

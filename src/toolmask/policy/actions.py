@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from toolmask.core.errors import Fault
-from toolmask.core.layout import Block, Layout
+from toolmask.core.layout import Block, Layout, Round
 from toolmask.core.selection import Reason
 from toolmask.core.tool import Names
 from toolmask.core.values import replace
@@ -17,6 +17,10 @@ MOST_CALLS = 4
 MOST_ROUNDS = 8
 """Where tools are appended. A search then costs little, and giving up costs much."""
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
+# Once a stream has its status, a client's SDK will not retry. So we do it, and as patiently.
+_OWN_RETRIES, _SDK_RETRIES, _LONGEST_STREAM_WAIT_SECONDS = 2, 2, 60.0
+
+Fallback = Literal["unfit", "refused", "ignored", "spent"]
 
 
 class State(Struct, frozen=True):
@@ -32,8 +36,9 @@ class State(Struct, frozen=True):
     """So far, without those that were refused unread."""
     answers: int = 0
     recoveries: int = 0
+    stream_retries: int = 0
     has_retried_malformed: bool = False
-    fallback: Literal["unfit", "refused", "ignored", "spent"] | None = None
+    fallback: Fallback | None = None
     """Why the client's own request has taken the place of an appended one."""
 
 
@@ -43,12 +48,12 @@ class Answered(Struct, frozen=True):
     found: Names = ()
     """The tools that the model reached for, best first."""
     is_final: bool = False
-    """Whether the client already has one of its calls, so that no other answer can replace it."""
+    """Whether no other answer may follow: it was cut, or the client has one of its calls."""
     is_malformed: bool = False
     blocks: tuple[Block, ...] = ()
     """Where tools are appended: the answer's outline, if part of it is hidden."""
-    asks_again: bool = False
-    """Whether it asks for what an earlier search of this request has loaded."""
+    sees_nothing: bool = False
+    """Whether it keeps asking for what has been loaded, as if the service had passed it over."""
 
 
 class Failed(Struct, frozen=True):
@@ -59,6 +64,9 @@ class Failed(Struct, frozen=True):
     """Whether the client has any part of this answer."""
     is_refusal: bool = False
     """Whether the service found fault with the request, or answered what we cannot read."""
+    status: int = 0
+    has_status: bool = False
+    """Whether the client's stream has begun, so that it can get no status for this."""
     retry_after: float = 0
     jitter: float = 1
     """Evenly random from a half to 1."""
@@ -95,7 +103,7 @@ def next_action(
     return Again(_widened(policy, state, outcome.found)) if state.may_repeat else GiveUp()
 
 
-def without_appending(state: State, why: Literal["unfit", "refused", "ignored", "spent"]) -> State:
+def without_appending(state: State, why: Fallback) -> State:
     mask = Mask(state.situation.tools.names, Reason.FALLBACK)
     return replace(state, mask=mask, fallback=why, answers=min(state.answers, 1))
 
@@ -107,13 +115,16 @@ def _after_round(state: State, layout: Layout, outcome: Answered) -> Stand | Aga
             replace(state, mask=replace(state.mask, layout=layout)), tools.in_order(outcome.found)
         )
     state = replace(state, recoveries=state.recoveries + 1)
-    if outcome.asks_again:
+    if outcome.sees_nothing:
         return Again(without_appending(state, "ignored"))
-    if state.answers >= MOST_ROUNDS or state.situation.is_mid_answer:
+    if state.answers >= MOST_ROUNDS:
         return Again(without_appending(state, "spent"))
     if state.answers >= MOST_CALLS - 1 and set(outcome.refused) <= set(state.mask.names):
         return GiveUp()  # It has the definitions, and still does not keep to them.
-    return Again(replace(state, mask=appending.after_search(layout, tools, outcome.found)))
+    # The client's own request would cost the model its reasoning, so all tools are tried first.
+    is_last = state.answers == MOST_ROUNDS - 1 and state.situation.bound_thinking
+    found = [*{*tools.names} - {*state.mask.names}] if is_last else outcome.found
+    return Again(replace(state, mask=appending.after_search(layout, tools, found)))
 
 
 def checks_every_call(policy: MaskPolicy, state: State) -> bool:
@@ -125,8 +136,10 @@ def checks_every_call(policy: MaskPolicy, state: State) -> bool:
 def _after_failure(policy: MaskPolicy, state: State, failed: Failed) -> Again | GiveUp:
     if failed.is_curable and failed.fault not in state.avoided:
         return Again(replace(state, avoided=state.avoided | {failed.fault}))
+    if failed.has_status and _is_retriable(failed):
+        return _retried_in_stream(state, failed) or _after_retries(state, failed)
     if state.mask.layout:
-        return _after_appended_failure(state, failed)
+        return _after_appended_failure(state, state.mask.layout, failed)
     if failed.fault is Fault.TOO_LONG and (shorter := policy.narrower(state.situation, state.mask)):
         return Again(replace(state, situation=shorter[0], mask=shorter[1]))
     is_passing = failed.fault is Fault.TRANSIENT or (
@@ -135,10 +148,40 @@ def _after_failure(policy: MaskPolicy, state: State, failed: Failed) -> Again | 
     return _retried(state, failed, state.calls) if is_passing else GiveUp()
 
 
-def _after_appended_failure(state: State, failed: Failed) -> Again | GiveUp:
-    if failed.fault is Fault.TRANSIENT:
-        return _retried(state, failed, state.calls - state.answers)
-    return Again(without_appending(state, "refused")) if failed.is_refusal else GiveUp()
+def _after_appended_failure(state: State, layout: Layout, failed: Failed) -> Again | GiveUp:
+    situation = state.situation
+    if failed.fault is Fault.TOO_LONG:
+        if situation.bound_thinking and len(layout.rounds) == 1:
+            needed = situation.tools.in_order({*layout.rounds[0].loaded} & {*situation.chosen})
+            if needed != layout.rounds[0].loaded:  # Loading less ahead costs no reasoning.
+                less = replace(layout, rounds=(Round(needed),))
+                return Again(replace(state, mask=appending.masked(less, situation.tools)))
+        return Again(without_appending(state, "unfit"))
+    if failed.fault is not Fault.TRANSIENT:
+        return Again(without_appending(state, "refused")) if failed.is_refusal else GiveUp()
+    action = _retried(state, failed, state.calls - state.answers)
+    return action if isinstance(action, Again) else _after_retries(state, failed)
+
+
+def _after_retries(state: State, failed: Failed) -> Again | GiveUp:
+    """The service may break on what we added. But it may be down, which is worth no reasoning."""
+    if state.mask.layout and failed.status == 500 and not state.situation.bound_thinking:
+        return Again(without_appending(state, "refused"))
+    return GiveUp()
+
+
+def _is_retriable(failed: Failed) -> bool:
+    """As the services' own SDKs judge it."""
+    return failed.fault is Fault.TRANSIENT or failed.status >= 500 or failed.status in (408, 409)
+
+
+def _retried_in_stream(state: State, failed: Failed) -> Again | None:
+    most = _SDK_RETRIES + (_OWN_RETRIES if failed.fault is Fault.TRANSIENT else 0)
+    if state.stream_retries >= most or failed.fault is Fault.MALFORMED_CALL:
+        return None
+    wait = max(_FIRST_WAIT_SECONDS * 2**state.stream_retries * failed.jitter, failed.retry_after)
+    later = replace(state, stream_retries=state.stream_retries + 1)
+    return Again(later, min(wait, _LONGEST_STREAM_WAIT_SECONDS))
 
 
 def _retried(state: State, failed: Failed, earlier_calls: int) -> Again | GiveUp:

@@ -45,10 +45,11 @@ _SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
 def opening(rules: Rules, situation: Situation) -> Layout | None:
     """The same for every conversation over this catalog, so that they share its cache."""
     tools = situation.tools
-    if not situation.carriers or situation.is_mid_answer:
+    if not situation.carriers or (situation.chosen and situation.is_closed):
         return None
-    # It would change the shared prefix for this one request.
-    if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and situation.chosen:
+    # Listing the chosen tool would change the shared prefix for this one request.
+    is_listed = situation.chosen and not situation.is_kept_by_service
+    if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and is_listed:
         return None
     front, index = _front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
     return (
@@ -84,6 +85,10 @@ def pays(layout: Layout, situation: Situation, account: Account) -> bool:
     size = hidden / (len(tools.names) - len(mask.names)) + ADDITION_TOKENS
     cost = loads * size * _carrying_price(situation, (calls - 1) / 2)
     cost += _MISSES_PER_CALL * _miss_price(mask, situation, account)
+    if situation.is_cached:  # With all tools before it, so the history must be written again.
+        written = situation.prompt.history_before + situation.shared_size(mask)
+        price = situation.profile.cache_write - situation.profile.cache_read
+        cost += written * price / _calls_ahead(situation)
     # A change of mind costs a prefix of its own, so it needs a clear reason.
     margin = _TO_STOP if account.is_appending else _TO_START
     return _saving(mask, situation, account) > margin * cost and not account.is_overspent(situation)
@@ -104,7 +109,7 @@ def first(
     rules: Rules, layout: Layout, situation: Situation, account: Account, loads_all: bool
 ) -> Mask:
     tools, mask = situation.tools, masked(layout, situation.tools)
-    if situation.is_mid_answer or (
+    if situation.is_closed or (
         layout.carrier is Carrier.TOOL_REFERENCE and situation.must_open_with_thinking
     ):
         return masked(replace(layout, rounds=(Round(),)), tools)

@@ -33,10 +33,10 @@ class MaskPolicy(ABC):
         everything = situation.tools.names
         if situation.has_several_choices:  # One miss among them could not be repeated alone.
             return Mask(everything, Reason.SEVERAL_CHOICES)
-        # Whatever the policy has become, reasoning that was signed for a layout needs it.
-        if (layout := situation.layout) and (
-            situation.bound_thinking or self.keeps(layout, situation)
-        ):
+        # Whatever the policy has become, reasoning that was signed for a layout needs it. So does
+        # a history in which the service has stored our additions.
+        is_needed = situation.bound_thinking or situation.is_kept_by_service
+        if (layout := situation.layout) and (is_needed or self.keeps_layouts):
             return appending.first(
                 self.rules, layout, situation, account, self.rules.policy.shows_all
             )
@@ -53,7 +53,8 @@ class MaskPolicy(ABC):
         """Asked before there is one."""
         return True
 
-    def keeps(self, layout: Layout, situation: Situation) -> bool:
+    @property
+    def keeps_layouts(self) -> bool:
         return False
 
     def opens(self, situation: Situation, account: Account) -> Layout | None:

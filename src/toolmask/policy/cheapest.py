@@ -16,6 +16,7 @@ _MOST_UNCOVERED = 0.08
 _FEWEST_TOOLS = 4
 _BROKEN = (Reason.NO_ARTIFACT, Reason.SELECTOR_FAILED, Reason.SELECTOR_SLOW)
 _SETTLED = (Reason.ALL_CHEAPER, Reason.SIGNED_THINKING, Reason.FALLBACK, Reason.SESSION_LOST)
+_INTERRUPTED = (*_BROKEN, Reason.SIGNED_THINKING, Reason.FALLBACK, Reason.SESSION_LOST)
 
 
 class Cheapest(MaskPolicy):
@@ -25,24 +26,28 @@ class Cheapest(MaskPolicy):
         """A conversation that could be appended to, and is not, keeps all its tools."""
         if situation.layout or not self._may_append or self._is_control(situation):
             return True
-        if previous := situation.previous:
-            if not (situation.tools.is_whole(previous.shown) and previous.reason in _SETTLED):
-                return True
-        elif not situation.tools.names or self.opens(situation, account):
+        previous = situation.previous
+        if previous and not (
+            situation.tools.is_whole(previous.shown) and previous.reason in _SETTLED
+        ):
+            return True
+        if not situation.tools.names or self.opens(situation, account):
             return True
         return not (situation.carriers or situation.bound_thinking or situation.will_think)
 
-    def keeps(self, layout: Layout, situation: Situation) -> bool:
-        return self._may_append and layout.carrier in situation.carriers
+    @property
+    def keeps_layouts(self) -> bool:
+        return self._may_append
 
     def opens(self, situation: Situation, account: Account) -> Layout | None:
-        is_under_way = situation.previous or situation.is_lost or situation.bound_thinking
-        if (
-            is_under_way
-            or situation.is_kept_by_service
-            or situation.store_failed
-            or self._is_control(situation)
-        ):
+        """At a conversation's start, and again whenever it has no reasoning left to protect."""
+        if situation.bound_thinking or self._is_control(situation):
+            return None
+        # All tools could repeat one that we have added to a history that the service keeps.
+        if situation.store_failed and not situation.is_kept_by_service:
+            return None
+        previous = situation.previous
+        if previous and situation.is_cached and previous.reason not in _INTERRUPTED:
             return None
         if situation.selection.reason in _BROKEN or account.loses_sessions:
             return None
@@ -65,7 +70,7 @@ class Cheapest(MaskPolicy):
     def _is_control(self, situation: Situation) -> bool:
         if known := situation.previous or situation.duplicate:
             return known.reason == Reason.CONTROL
-        return situation.draw < self.rules.control
+        return situation.draw < self.rules.control and not situation.is_lost
 
     def dictated(self, situation: Situation) -> Mask | None:
         previous = situation.previous
@@ -76,7 +81,9 @@ class Cheapest(MaskPolicy):
     def choose(self, situation: Situation, account: Account) -> Mask:
         everything, same = situation.tools.names, situation.duplicate
         # The one list that stays the same, and so cached, with no memory.
-        if situation.store_failed or situation.is_lost:
+        may_replace = not (situation.carriers and self._may_append) and not account.loses_sessions
+        is_masked = situation.previous and not situation.tools.is_whole(situation.previous.shown)
+        if (situation.store_failed and not is_masked) or (situation.is_lost and not may_replace):
             return Mask(everything, Reason.SESSION_LOST)
         if self._is_control(situation):
             return Mask(everything, Reason.CONTROL)

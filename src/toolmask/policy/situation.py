@@ -51,9 +51,11 @@ class Situation(Struct, frozen=True):
     """How many the history holds."""
     is_lost: bool = False
     """Whether the conversation is under way, and the store knows nothing of it."""
+    is_forgotten: bool = False
+    """Whether it is lost although a model wrote its last answer, as if through another replica."""
     has_new_catalog: bool = False
-    is_mid_answer: bool = False
-    """Whether the history ends with the model, which is to go on from there."""
+    is_closed: bool = False
+    """Whether nothing may follow the history, as when the model is to go on with its answer."""
     is_kept_by_service: bool = False
     chosen: Names = ()
     """Named by the request's tool choice."""
@@ -79,6 +81,13 @@ class Situation(Struct, frozen=True):
     @property
     def wanted(self) -> Names:
         return self.previous.wanted if self.previous else ()
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the last step's prompt should still be in the cache."""
+        last = self.previous
+        is_recent = last and self.now - last.sent_at < self.profile.cache_seconds
+        return bool(last and is_recent and last.model == self.model)
 
     def size(self, mask: "Mask") -> int:
         """Of all that the tools add to the prompt."""

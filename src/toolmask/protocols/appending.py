@@ -10,6 +10,7 @@ from msgspec import Struct, field
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Block, Carrier, Layout, Round
 from toolmask.core.messages import Definition, Frame
+from toolmask.core.values import replace
 
 SEPARATOR = "\n\n"
 """Between the texts of two rounds, for a client that has only one text to an answer."""
@@ -26,14 +27,23 @@ class Appending(Struct, frozen=True):
     """A translation may give a tool another name."""
 
 
+class Appended(Struct, frozen=True):
+    """A request's body with all that we add to it."""
+
+    body: Json
+    answers: int
+    """How many the client's history has, in this form."""
+    begun: tuple[Block, ...] = ()
+    """The outline of the last round of an answer that the model is to go on with."""
+
+
 class Appender(ABC):
     """Works on bodies and blocks in the upstream's own form."""
 
     carriers: tuple[Carrier, ...]
 
     @abstractmethod
-    def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
-        """And the number of answers that the body held."""
+    def appended(self, body: Json, added: Appending) -> Appended: ...
 
     @abstractmethod
     def said(self, reply: Json) -> list[Json]: ...
@@ -59,46 +69,86 @@ class Appender(ABC):
     @abstractmethod
     def text_block(self, text: str) -> Json: ...
 
+    def mark(self, block: Json) -> str:
+        """What tells a piece of reasoning from another, if the service binds it to its place."""
+        return ""
+
+    def mended(self, call: Json) -> Json | None:
+        """A call that was cut, as it must go back to the service. None if it is best left out."""
+        return None
+
     def parted(
-        self, said: Iterable[Json], results: Iterable[str], hides_text: bool
+        self, said: Iterable[Json], results: Iterable[str], hides_text: bool, is_cut: bool = False
     ) -> tuple[tuple[Block, ...], list[Json]]:
         """An answer's outline, and the blocks that the client gets.
 
         `results` has one for each call, which is empty unless the call is hidden.
         """
         outline, held, told = [], [], iter(results)
-        for block in said:
-            kind = self.kind(block)
-            if kind == "text" and not self.text(block).strip():  # It could not be sent back.
-                continue
-            if kind == "call" and (result := next(told, "")):
-                outline.append(Block(kind, hidden=block, result=result))
+        for block in self._without_blanks(said):
+            if (kind := self.kind(block)) == "call" and (result := next(told, "")):
+                hidden = self.mended(block) if is_cut else block
+                outline += [Block(kind, hidden=hidden, result=result)] if hidden else []
             elif kind == "text" and hides_text:
                 outline.append(Block(kind, hidden=block))
+            elif kind == "text":
+                outline.append(Block(kind, len(self.text(block)), original=block))
+                held.append(block)
             else:
-                outline.append(Block(kind, len(self.text(block)) if kind == "text" else 0))
+                outline.append(Block(kind, mark=self.mark(block)))
                 held.append(block)
         return tuple(outline), held
 
-    def rejoined(self, blocks: list[Json], rounds: Sequence[Round]) -> list[list[Json]]:
-        """What the model said in each round. Whatever no outline asks for is the last one's."""
-        rest, answers = list(blocks), []
-        for each in rounds:
-            answers.append([*filter(None, (b.hidden or self._taken(rest, b) for b in each.blocks))])
-        answers[-1] += [b for b in rest if self.kind(b) != "text" or self.text(b).strip()]
-        return answers
+    def rejoined(
+        self, blocks: Iterable[Json], rounds: Sequence[Round], is_open: bool
+    ) -> list[tuple[Round, list[Json]]]:
+        """Each round, with what the model said in it. What no outline asks for is the last one's.
+
+        Unless the answer `is_open` for more, it ends where the client's copy does.
+        """
+        rest, is_rewritten = self._without_blanks(blocks), False
+        joined: list[tuple[Round, list[Json]]] = []
+        for number, each in enumerate(rounds, 1):
+            taken = [
+                (block, None if block.hidden else self._taken(rest, block)) for block in each.blocks
+            ]
+            if not (rest or is_open) and number < len(rounds):
+                own = [block for _, block in taken if block]
+                return [*joined, (replace(each, blocks=()), own)] if own else joined
+            whole = (block.hidden or block.original or own for block, own in taken)
+            joined.append((each, [*filter(None, whole)]))
+            is_rewritten |= any(block.original and not own for block, own in taken)
+        if is_rewritten:  # The client's new words must not come before the last round's reasoning.
+            thoughts = [block for block in rest if self.kind(block) == "reasoning"][:1]
+            rest = [*thoughts, *(block for block in rest if block not in thoughts)]
+        joined[-1][1].extend(rest)
+        return joined
+
+    def _without_blanks(self, blocks: Iterable[Json]) -> list[Json]:
+        """Blank text could not be sent back."""
+        return [b for b in blocks if self.kind(b) != "text" or self.text(b).strip()]
 
     def _taken(self, rest: list[Json], wanted: Block) -> Json | None:
-        """None if the client has not kept it."""
-        place = next((i for i, block in enumerate(rest) if self.kind(block) == wanted.kind), None)
-        if (
-            place is None
-            or wanted.kind != "text"
-            or len(text := self.text(rest[place])) <= wanted.length
-        ):
+        """Takes the client's copy of a block out of `rest`. None if the client has not kept it."""
+        alike = (i for i, block in enumerate(rest) if self.kind(block) == wanted.kind)
+        place = next((i for i in alike if wanted.mark in ("", self.mark(rest[i]))), None)
+        if place is None or wanted.kind != "text":
             return None if place is None else rest.pop(place)
-        rest[place] = self.text_block(text[wanted.length :].removeprefix(SEPARATOR))
-        return self.text_block(text[: wanted.length])
+        text = self.text(rest[place])
+        end = _end_of(self.text(wanted.original), text) if wanted.original else wanted.length
+        if end is None or not text[end:].strip():
+            return None if end is None else rest.pop(place)
+        rest[place] = self.text_block(text[end:].removeprefix(SEPARATOR))
+        return self.text_block(text[:end])
+
+
+def _end_of(original: str, copy: str) -> int | None:
+    """Where the original ends in a copy that may be trimmed, cut short, or joined to more text."""
+    if copy.startswith(original):
+        return len(original)
+    start, places = "".join(original.split()), [i for i, c in enumerate(copy) if not c.isspace()]
+    kept = "".join(copy[i] for i in places[: len(start)])
+    return places[len(kept) - 1] + 1 if start.startswith(kept) else None
 
 
 def runs(

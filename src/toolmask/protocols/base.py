@@ -1,7 +1,10 @@
 """What the gateway needs of a protocol: a view of its own bodies, a codec, and its stream."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import reduce
 from itertools import count
 from typing import Any, Literal, TypeVar
 
@@ -9,7 +12,7 @@ from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError, RequestError
-from toolmask.core.json_data import Json
+from toolmask.core.json_data import Json, summed
 from toolmask.core.messages import Call, Event, Frame, Origin, Reply, Request, Said, Stop, Text
 from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.profile import ModelProfile
@@ -28,6 +31,7 @@ Kind = Literal["opening", "reasoning", "text", "call", "other", "ping", "ending"
 RoundReply = tuple[Json, Collection[int]]
 """A reply, and the places among its calls of those that the client is not to get."""
 T = TypeVar("T")
+_INPUT = re.compile("input|prompt|cache", re.IGNORECASE)
 
 
 class Piece(Struct, frozen=True):
@@ -202,6 +206,14 @@ class Protocol(ABC):
         """Whether it has something that `decode_request` would pass over without a word."""
         return False
 
+    def asks_for_summary(self, body: Json) -> bool:
+        """Whether the service is to compact the history, in place of answering."""
+        return False
+
+    def is_closed(self, body: Json) -> bool:
+        """Whether its history ends with an item that must stay last."""
+        return False
+
     def continued_id(self, body: Json) -> str:
         """Of the stored answer that it goes on from, in place of repeating the history."""
         return ""
@@ -294,6 +306,19 @@ class Protocol(ABC):
 
     def _own_parts(self, reply: Reply) -> Sequence[Said]:
         return reply.parts
+
+    def joined_usage(self, usages: Sequence[Json], streams: bool) -> Json:
+        """The usage of one answer that took several model calls.
+
+        Clients take its input for the size of their context, so that is the last call's.
+        """
+        *earlier, last = usages
+        total: Json = reduce(summed, usages)
+        joined = last | {name: count for name, count in total.items() if not _INPUT.search(name)}
+        for name in {"total_tokens", "totalTokens"} & joined.keys():
+            joined[name] -= sum(self.usage(each).input_tokens for each in earlier)
+        # A stream's headers have gone out before the sum is known.
+        return joined | ({"toolmask_billed": asdict(self.usage(total))} if streams else {})
 
     def usage_of(self, reply: Json) -> Json:
         return usage if isinstance(usage := reply.get("usage"), dict) else {}

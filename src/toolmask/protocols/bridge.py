@@ -24,7 +24,7 @@ from toolmask.core.messages import (
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.values import replace
-from toolmask.protocols.appending import Appending
+from toolmask.protocols.appending import Appended, Appending
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.bodies import written
 from toolmask.protocols.fitting import fitted
@@ -84,7 +84,7 @@ class Bridge:
     ) -> None:
         """`shown` is the client's body with another list of tools."""
         self.call, self._target = call, target
-        self.reasoning_comes_first = target.origin == "claude"
+        self.target_is_claude = target.origin == "claude"
         self.is_translated = call.protocol.family != target.family
         self.keeps_answers = not self.is_translated and target.keeps_answers(call.body)
         self.dropped: tuple[str, ...] = ()
@@ -97,8 +97,7 @@ class Bridge:
         self.appender = target.appender if added else None
         self._reply: Json = {}
         self._frames: list[Frame] = []
-        self.turn = 0
-        """How many answers the upstream's form of the history has, if it is appended to."""
+        self.appended: Appended | None = None
         self.curable: set[Fault] = set()
         """The refusals that could be of our own making."""
         body = self._translated(shown or call.body) if self.is_translated else shown or call.body
@@ -108,7 +107,8 @@ class Bridge:
             body = target.with_cache_points(body, call.cache, call.profile)
             self.curable |= set() if added else {Fault.CACHE_POINTS}
         if added and self.appender:
-            body, self.turn = self.appender.appended(body, added)
+            self.appended = self.appender.appended(body, added)
+            body = self.appended.body
         if call.hint:
             body = target.with_hint(body, call.hint)
         # A client's own stream is changed only for a cost that could then be logged.
@@ -132,6 +132,7 @@ class Bridge:
             body, {} if self.is_translated else call.own_headers, to
         )
         self.dropped += ("anthropic-beta",) * (Fault.BETAS in self.curable & call.avoided)
+        self.body = body
         self.content = call.content if call.content and body is call.body else written(body)
         self._reader, self._writer = target.reader(), call.protocol.writer(call.model, call.body)
         is_asked = call.protocol.asking_for_usage(call.body) is call.body

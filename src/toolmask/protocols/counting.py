@@ -12,6 +12,7 @@ from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import INVOKE, MESSAGES
 
 _PROMPT = ("input", "instructions", "messages", "system", "toolConfig", "tools")
+_CONVERSE_PROMPT = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 _ANY_LIMIT = 1024
 
 
@@ -30,11 +31,18 @@ def counted_request(protocol: Protocol, body: Json) -> tuple[Protocol, Json]:
     return INVOKE, expect(parse_json(content, where), dict, where)
 
 
+def prompt_of(protocol: Protocol, body: Json, is_translated: bool) -> Json:
+    """Of a request that we have prepared, what the service's counter takes. It may be nothing."""
+    if protocol is CONVERSE:
+        return {name: body[name] for name in _CONVERSE_PROMPT if name in body}
+    return {} if is_translated and protocol.family != MESSAGES.family else body
+
+
 def count_request(
     call: ModelCall, counted: Json, target: Protocol, to: Address
 ) -> tuple[bytes, dict[str, str]]:
-    if call.protocol is INVOKE and target is not MESSAGES:
-        return compact_json(call.body).encode(), {}
+    if call.protocol is CONVERSE:
+        return compact_json({"input": {"converse": counted}}).encode(), {}
     body, sent = target.addressed(counted, call.own_headers, to)
     if target is MESSAGES:
         body = {name: value for name, value in body.items() if name not in ("max_tokens", "stream")}

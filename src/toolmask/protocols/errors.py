@@ -13,8 +13,9 @@ _TRANSIENT_STATUSES = (429, 500, 502, 503, 529)
 _FAULTS = [
     (Fault.FINAL, (429,), "insufficient_quota"),  # No wait cures an empty account.
     (Fault.STALE_THINKING, (400,), "bound to a different conversation"),
+    (Fault.STALE_THINKING, (400,), "provided without its required following item"),
     (Fault.TOO_LONG, (400,), "exceed_context_size|context_length_exceeded|maximum context length"),
-    (Fault.TOO_LONG, (400,), "(input|prompt) is too long"),
+    (Fault.TOO_LONG, (400,), "(input|prompt) is too long|exceeds? (the )?context (limit|window)"),
     (Fault.MALFORMED_CALL, (500,), "does not match the expected|failed to parse input"),
     (Fault.MALFORMED_CALL, (500,), "parsing tool call"),
     (Fault.STREAMED_TOOLS, (400,), "support tool use in streaming|streaming.{0,30}tool use"),

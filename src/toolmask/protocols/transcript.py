@@ -14,6 +14,7 @@ from toolmask.core.tokens import tokens_in, tokens_of
 _MARKS = ("cache_control", "prompt_cache_breakpoint")
 # Claude Code's instructions open with a line for Anthropic's billing, new at each step.
 _UNREAD = re.compile(rb',?"cache_control":\{[^{}]*\}|x-anthropic-billing-header:[^"\\]*')
+_MEDIA = re.compile(rb'"(input_)?(audio|document|file|image|image_url|video)"')
 
 
 class Transcript(Struct, frozen=True):
@@ -43,6 +44,10 @@ class Transcript(Struct, frozen=True):
             case [(True, _)] | [(_, [{"content": [{"type": "compaction"}]}])]:
                 return True
         return False
+
+    @property
+    def has_media(self) -> bool:
+        return bool(_MEDIA.search(utf8_json([self.system, self.before, self.since])))
 
     def prompt(self) -> Prompt:
         system = [*_plain(self.system)]

@@ -52,7 +52,8 @@ class Handlers(Struct, frozen=True):
                 await self.gateway.answer(call, incoming.caller.key, relay, incoming.record)
             return None
         whole = WholeDelivery()
-        await self.gateway.answer(call, incoming.caller.key, whole, incoming.record)
+        async with incoming.keeping_alive(self.waits):
+            await self.gateway.answer(call, incoming.caller.key, whole, incoming.record)
         return Response(whole.content or written_reply(whole.reply), media_type="application/json")
 
     async def invoke(self, streams: bool, incoming: Incoming) -> Response | None:
@@ -115,12 +116,10 @@ class Handlers(Struct, frozen=True):
                 await incoming.write(data)
 
     async def count(self, protocol: Protocol, incoming: Incoming) -> Response:
-        call, planner = (
-            _call(protocol, False, incoming, await incoming.body()),
-            self.gateway.planner,
+        call = _call(protocol, False, incoming, await incoming.body())
+        reply, is_estimate = await count_tokens(
+            self.gateway, call, incoming.caller.key, incoming.record
         )
-        own = await self._own_models(incoming)
-        reply, is_estimate = await count_tokens(planner.upstream, planner.models, call, own)
         return json_response(
             reply, headers={"x-toolmask-estimate": "true"} if is_estimate else None
         )

@@ -5,7 +5,8 @@ import json
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -26,6 +27,8 @@ from toolmask.transports.framing import SSE, Framing
 
 MAX_BODY_BYTES = 32 * 2**20
 HUNG_UP = 499
+_API_GATEWAY_HEADERS = ("x-amzn-lambda-context", "x-amzn-apigateway-api-id")
+_BILLED = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 
 _log = logging.getLogger("toolmask")
 
@@ -37,7 +40,7 @@ class Incoming:
         self.request, self.record, self.framing, self._send = request, record, framing, send
         self.caller = Caller("", {})
         self.content = b""
-        self.is_streaming, self.is_small = False, True
+        self.is_streaming, self.is_padded, self.is_small = False, False, True
 
     async def body(self) -> Json:
         def as_large(read: Callable[[], Json]) -> Awaitable[Json]:
@@ -45,6 +48,26 @@ class Incoming:
             return in_thread(read)
 
         return await quickly(lambda: read_body(self.content), otherwise=as_large)
+
+    @asynccontextmanager
+    async def keeping_alive(self, waits: Waits) -> AsyncIterator[None]:
+        """Behind API Gateway, a whole answer that takes long is preceded by spaces."""
+
+        async def send_spaces() -> None:
+            await asyncio.sleep(waits.whole_keep_alive)
+            self.is_padded = True
+            await self.start(200, "application/json")
+            while True:
+                await self.write(b" ")
+                await asyncio.sleep(waits.keep_alive)
+
+        is_behind = any(name in self.request.headers for name in _API_GATEWAY_HEADERS)
+        padding = asyncio.create_task(send_spaces()) if is_behind else None
+        try:
+            yield
+        finally:
+            if padding:
+                padding.cancel()
 
     async def start(self, status: int, media_type: str) -> None:
         self.is_streaming = True
@@ -99,7 +122,11 @@ class Endpoint(Struct, frozen=True):
             _log.error("the request's record was lost to %s", type(error).__name__)
         if failure and not incoming.is_streaming:
             response = self._error_response(failure)
-        if response:
+        if incoming.is_padded:
+            # Clients would take an error's body for an answer, so then the response is left cut.
+            if response:
+                await incoming.write(bytes(response.body), is_last=True)
+        elif response:
             response.headers.update(_headers(record))
             await response(scope, receive, send)
         else:
@@ -177,6 +204,7 @@ def _headers(record: Record) -> dict[str, str]:
     known = record.passed_headers | {"x-toolmask-request-id": record.request_id}
     if not record.reason:
         return known
+    billed = {name: getattr(record, name) for name in _BILLED}
     ours = {
         "model": quote(record.model or "", ":/"),
         "shown": str(record.shown),
@@ -188,6 +216,7 @@ def _headers(record: Record) -> dict[str, str]:
         "carrier": record.carrier or "",
         "fallback": record.carrier_fallback or "",
         "profile": "none" if record.no_profile else "",
+        "billed": "" if record.input_tokens is None else compact_json(billed),
     }
     return known | {f"x-toolmask-{name}": text for name, text in ours.items() if text}
 

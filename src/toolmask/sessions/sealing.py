@@ -49,5 +49,7 @@ def opened(stored: bytes, key: Key) -> Entry:
 
 
 def decrypted(stored: bytes, secret: bytes, version: bytes) -> bytes:
+    if stored[:1] != version:
+        raise ValueError("it is of another format")
     nonce, content = stored[1 : 1 + _NONCE_BYTES], stored[1 + _NONCE_BYTES :]
     return AESGCM(secret).decrypt(nonce, content, version)

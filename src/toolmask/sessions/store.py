@@ -41,7 +41,7 @@ class Recalled(Struct, frozen=True):
     same: Session | None = None
     """That of this process's latest answer to this very request."""
     loaded_before: Names | None = None
-    """What was loaded ahead of an earlier answer to this very request."""
+    """What was loaded ahead of an earlier answer to it, if that was looked up."""
 
 
 class Sessions:
@@ -72,8 +72,9 @@ class Sessions:
             secret = next(secret_keys("", last), None) if last else None
             is_lost = bool(history.continues or (secret and secret.secret not in self._missed))
             self._missed.update({secret.secret: True} if secret else {})
-            recalled = Recalled(is_lost=is_lost, store_failed=self._writes_fail)
-        return replace(recalled, same=self._by_prompt.get(history.prompts[-1]))
+            recalled = Recalled(is_lost=is_lost)
+        same = self._by_prompt.get(history.prompts[-1])
+        return replace(recalled, same=same, store_failed=recalled.store_failed or self._writes_fail)
 
     async def loaded_before(self, history: History, record: Record) -> Names | None:
         """The tools that were loaded ahead when this very prompt was answered."""

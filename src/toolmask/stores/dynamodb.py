@@ -1,20 +1,25 @@
 """Steps and entries in a DynamoDB table. docs/gateway.md gives the item format."""
 
-import base64
+import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from botocore.exceptions import ClientError
 
-from toolmask.aws import error_code, explained
+from toolmask.aws import aws_client, error_code, explained
 from toolmask.core.errors import LimitError
 from toolmask.core.json_data import Json
 from toolmask.core.store import RECENT_STEPS, Step
-from toolmask.transports.dynamodb import DynamoDbCalls
 
 FORMAT_VERSION = 3
+_SECONDS = 1  # For each try. A connection may have died while Lambda was frozen.
+# A counter keeps the tokens of its last additions, so that one which is sent again is refused.
+_TOKENS = [f"t{number}" for number in reversed(range(32))]
+_SHIFT = ", ".join(f"{old} = if_not_exists({new}, :none)" for old, new in pairwise(_TOKENS))
+_IS_NEW = f"NOT (:token IN ({', '.join(_TOKENS)}))"
 _ADDED_SINCE_FORMAT_1: Json = {
     "sent_at": {"N": "0"},
     "model": {"S": ""},
@@ -26,7 +31,7 @@ _ADDED_SINCE_FORMAT_1: Json = {
     "setting": {"S": ""},
     "answer_id": {"S": ""},
     "request_id": {"S": ""},
-    "sealed": {"B": ""},
+    "sealed": {"B": b""},
 }
 
 
@@ -38,7 +43,7 @@ class DynamoDbStore:
         self._ttl_seconds = ttl_seconds
         self._clock, self._waiting = clock, threading.local()
         with explained(f"use the DynamoDB table {table}"):
-            self._call = DynamoDbCalls(table)
+            self._client = aws_client("dynamodb", _SECONDS)
 
     def add(self, key: str, step: Step) -> None:
         now = int(self._clock())
@@ -60,7 +65,7 @@ class DynamoDbStore:
             "setting": {"S": step.setting},
             "answer_id": {"S": step.answer_id},
             "request_id": {"S": step.request_id},
-            **({"sealed": _binary(step.sealed)} if step.sealed else {}),
+            **({"sealed": {"B": step.sealed}} if step.sealed else {}),
             "expires_at": {"N": str(now + self._ttl_seconds)},
         }
         self._write(item)
@@ -76,7 +81,7 @@ class DynamoDbStore:
         if not batch:
             return
         try:
-            answer = self._call("BatchWriteItem", RequestItems={self._table: batch})
+            answer = self._client.batch_write_item(RequestItems={self._table: batch})
             batch = answer.get("UnprocessedItems", {}).get(self._table, [])
         except ClientError as error:
             # One item may be too large, or the role may be older than this code.
@@ -90,7 +95,7 @@ class DynamoDbStore:
             self._waiting.items[item["id"]["S"], item["step"]["N"]] = item
             return
         try:
-            self._call("PutItem", TableName=self._table, Item=item)
+            self._client.put_item(TableName=self._table, Item=item)
         except ClientError as error:
             if "size has exceeded" in str(error):
                 raise LimitError("the step is over DynamoDB's limit for an item") from error
@@ -104,30 +109,39 @@ class DynamoDbStore:
         item = {
             "id": {"S": key},
             "step": {"N": str(position)},
-            "content": _binary(content),
+            "content": {"B": content},
             "expires_at": {"N": str(int(self._clock()) + seconds)},
         }
         self._write(item)
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
         items = self._query(key, limit, (">", after))
-        return [(int(item["step"]["N"]), base64.b64decode(item["content"]["B"])) for item in items]
+        return [(int(item["step"]["N"]), item["content"]["B"]) for item in items]
 
     def count(self, key: str, amount: int, seconds: int) -> int:
+        update: Json = {"UpdateExpression": "ADD amount :amount SET expires_at = :end"}
         end = int(self._clock()) + seconds
-        item = self._call(
-            "UpdateItem",
-            TableName=self._table,
-            Key={"id": {"S": key}, "step": {"N": "0"}},
-            UpdateExpression="ADD amount :amount SET expires_at = :end",
-            ExpressionAttributeValues={":amount": {"N": str(amount)}, ":end": {"N": str(end)}},
-            ReturnValues="ALL_NEW",
-        )["Attributes"]
+        values = {":amount": {"N": str(amount)}, ":end": {"N": str(end)}}
+        if amount:
+            update["UpdateExpression"] += f", {_SHIFT}, {_TOKENS[-1]} = :token"
+            update["ConditionExpression"] = _IS_NEW
+            values |= {":token": {"S": secrets.token_urlsafe(9)}, ":none": {"S": "-"}}
+        try:
+            item = self._client.update_item(
+                TableName=self._table,
+                Key={"id": {"S": key}, "step": {"N": "0"}},
+                ExpressionAttributeValues=values,
+                ReturnValues="ALL_NEW",
+                **update,
+            )["Attributes"]
+        except ClientError as error:
+            if error_code(error) != "ConditionalCheckFailedException":
+                raise
+            return self.count(key, 0, seconds)
         return int(item["amount"]["N"])
 
     def _query(self, key: str, limit: int, bound: tuple[str, int] | None) -> list[Json]:
-        items = self._call(
-            "Query",
+        items = self._client.query(
             TableName=self._table,
             KeyConditionExpression="id = :id" + (f" AND step {bound[0]} :step" if bound else ""),
             ExpressionAttributeValues={":id": {"S": key}}
@@ -139,10 +153,6 @@ class DynamoDbStore:
         # DynamoDB goes on returning an expired item for up to a few days.
         now = self._clock()
         return [item for item in reversed(items) if int(item["expires_at"]["N"]) > now]
-
-
-def _binary(content: bytes) -> Json:
-    return {"B": base64.b64encode(content).decode()}
 
 
 def _names(names: Iterable[str]) -> Json:
@@ -167,5 +177,5 @@ def _step(stored: Json) -> Step:
         setting=item["setting"]["S"],
         answer_id=item["answer_id"]["S"],
         request_id=item["request_id"]["S"],
-        sealed=base64.b64decode(item["sealed"]["B"]),
+        sealed=item["sealed"]["B"],
     )

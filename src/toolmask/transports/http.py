@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from toolmask.core.errors import Fault, RequestError
 
 _CONNECT_SECONDS = 10
-_READ_SECONDS = 600
+_READ_SECONDS = 900
 _TIMEOUT = httpx2.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS).as_dict()
 # Under the five seconds after which many servers close a connection, so as not to race them.
 _IDLE_SECONDS = 4

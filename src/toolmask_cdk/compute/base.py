@@ -73,8 +73,8 @@ class Compute(Construct):
             compatible_architectures=[self._architecture],
             compatible_runtimes=[RUNTIME],
         )
-        # API Gateway waits 29 s for a whole response, and 5 minutes on an idle stream.
-        self.timeout = Duration.minutes(5) if config.streaming else Duration.seconds(29)
+        # The most that API Gateway allows for a stream, and its usual limit for a whole response.
+        self.timeout = Duration.minutes(15) if config.streaming else Duration.seconds(29)
         modes = apigateway.ResponseTransferMode
         self.transfer_mode = modes.STREAM if config.streaming else modes.BUFFERED
         self.gateway = Workload(self, config.log_days, self.service)

@@ -1,6 +1,6 @@
 """What Fargate and EKS share: the network, the cache, the images and the start command."""
 
-from aws_cdk import Stack
+from aws_cdk import Duration, Stack
 from aws_cdk import aws_apigateway as apigateway
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_ecr as ecr
@@ -23,6 +23,8 @@ FLUENT_BIT_IMAGE = "amazon/aws-for-fluent-bit:3.2.6"
 USER = 10_001
 MEMORY_MIB = 2048
 CPU_TARGET_PERCENT = 50
+DRAIN = Duration.minutes(5)
+"""How long a stream may be silent, and how long one may go on once its replica is to stop."""
 _CACHE_GB, _CACHE_PORT = 1, 6379
 
 
@@ -42,9 +44,7 @@ class Containers(Compute):
         super().__init__(scope, name, config, bundle, placement)
         assert config.containers is not None
         self.settings = config.containers
-        self.network = Network(
-            self, "Network", self.settings, config.log_days, self.timeout, placement
-        )
+        self.network = Network(self, "Network", self.settings, config.log_days, DRAIN, placement)
         self._cache_group = self.network.group("CacheGroup")
         self.command = self._start_command()
         self.xray_arguments = ["--local-mode", "--region", self.region, "--log-level", "warn"]

@@ -1,16 +1,25 @@
 """Loads Claude's deferred tools, with `tool_addition` or with `tool_reference`."""
 
 import json
+import zlib
 from collections.abc import Iterator, Sequence
 
-from toolmask.core.json_data import Json, compact_json
-from toolmask.core.layout import Carrier
+from toolmask.core.json_data import Json, compact_json, filled
+from toolmask.core.layout import Block, Carrier
 from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.shapes import strings
-from toolmask.protocols.appending import Appender, Appending, runs, searches
+from toolmask.protocols.appending import Appended, Appender, Appending, runs, searches
 from toolmask.protocols.caching import MOST_POINTS, points
-from toolmask.protocols.messages.points import blocks_of, marked, with_block_point, without
+from toolmask.protocols.messages.points import (
+    THINKING,
+    blocks_of,
+    is_reminder,
+    last_markable,
+    marked,
+    with_block_point,
+    without,
+)
 from toolmask.protocols.messages.replies import assembled_message
 from toolmask.protocols.messages.requests import blocks
 from toolmask.protocols.messages.stream import KINDS
@@ -25,39 +34,50 @@ class MessagesAppender(Appender):
         """`betas` are those that the service wants for a deferred tool."""
         self._betas = betas
 
-    def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
+    def appended(self, body: Json, added: Appending) -> Appended:
         body, offered = with_block_point(body), _names(body["tools"])
         messages: list[Json] = []
         unanswered: list[tuple[Json, str]] = []
-        turn = 0
+        answers, begun, last_said = 0, tuple[Block, ...](), list[Json]()
         for asked, answer, rounds in runs(body["messages"], _is_answer, added.layout):
             messages += _with_results(asked, unanswered)
             own_end, unanswered = len(messages), []
             said = [*added.held] if answer is None else [b for m in answer for b in blocks_of(m)]
-            is_cut = any(each.blocks for each in rounds)
-            answers = self.rejoined(said, rounds) if is_cut else [[] for _ in rounds]
-            for number, (each, content) in enumerate(zip(rounds, answers, strict=True)):
+            is_parted = any(each.blocks for each in rounds)
+            if is_parted and not messages and said and said[0].get("type") == "compaction":
+                # The summary of earlier turns must stay first, and is no part of this answer.
+                messages, said = [{"role": "assistant", "content": said[:1]}], said[1:]
+            parts = self.rejoined(said, rounds, answer is None) if is_parted else []
+            # An empty answer is left out, and nothing may be loaded for it.
+            is_kept = not is_parted and (answer is None or said)
+            for number, (each, content) in enumerate(parts or [(r, []) for r in rounds if is_kept]):
                 names = [name for name in map(added.sent_name, each.loaded) if name in offered]
-                messages += _loading(
-                    names, unanswered, added, f"toolu_load_{len(messages)}_{number}"
-                )
+                ours = [*_loading(names, unanswered, added, f"toolu_load_{len(messages)}_{number}")]
+                # Our results would end the turn for which these were given.
+                is_ended = each.reminds and any(message["role"] == "user" for message in ours)
+                messages += [*ours, *filter(is_reminder, asked if is_ended else ())]
                 messages += [{"role": "assistant", "content": content}] if content else []
                 unanswered = searches(each)
-            messages += [] if is_cut else answer or []
-            turn += answer is not None
-        is_adding = added.layout.carrier is Carrier.TOOL_ADDITION
-        betas = (
-            *strings(body.get("anthropic_beta"), "anthropic_beta"),
-            *self._betas,
-            *[_ADDITION_BETA] * is_adding,
+            messages += answer if answer and is_kept else []
+            if answer is not None:
+                answers, last_said = answers + 1, parts[-1][1] if parts else said
+            elif answers and not asked:
+                begun, _ = self.parted(last_said, (), hides_text=False)
+        own_point = points(asked or body["messages"])[-1:]
+        body = self._with_finder(body | {"messages": messages}, added)
+        is_extended = own_point and len(messages) > own_end
+        return Appended(
+            _cached_to_end(body, own_point[0].ttl) if is_extended else body, answers, begun
         )
+
+    def _with_finder(self, body: Json, added: Appending) -> Json:
+        """With the hidden tools deferred, and the betas that this needs."""
+        is_adding = added.layout.carrier is Carrier.TOOL_ADDITION
+        own = strings(body.get("anthropic_beta"), "anthropic_beta")
+        betas = [*dict.fromkeys((*own, *self._betas, *[_ADDITION_BETA] * is_adding))]
         front = frozenset(map(added.sent_name, added.layout.front))
         tools = _deferred(body["tools"], front, compact_json(blocks([added.finder])[0]))
-        body = body | {"tools": tools, "messages": messages}
-        body |= {"anthropic_beta": [*dict.fromkeys(betas)]} if betas else {}
-        own_point = [*points(asked)][-1:]
-        is_extended = own_point and len(messages) > own_end
-        return _cached_to_end(body, own_point[0].ttl) if is_extended else body, turn
+        return body | {"tools": tools} | filled(anthropic_beta=betas)
 
     def said(self, reply: Json) -> list[Json]:
         return list(reply["content"])
@@ -73,6 +93,10 @@ class MessagesAppender(Appender):
 
     def text_block(self, text: str) -> Json:
         return {"type": "text", "text": text}
+
+    def mark(self, block: Json) -> str:
+        signature = block.get("type") in THINKING and (block.get("signature") or block.get("data"))
+        return f"{zlib.crc32(compact_json(signature).encode()):x}" if signature else ""
 
 
 def _is_answer(message: Json) -> bool:
@@ -106,8 +130,10 @@ def _results(calls: list[tuple[Json, str]]) -> list[Json]:
 
 def _with_results(asked: list[Json], calls: list[tuple[Json, str]]) -> list[Json]:
     """Those of a search that stood beside the client's own calls."""
-    if not (calls and asked):
+    if not calls:
         return asked
+    if not asked or asked[0]["role"] != "user":
+        return [{"role": "user", "content": _results(calls)}, *asked]
     return [asked[0] | {"content": [*_results(calls), *blocks_of(asked[0])]}, *asked[1:]]
 
 
@@ -143,7 +169,8 @@ def _cached_to_end(body: Json, ttl: str) -> Json:
 
     The point at the client's own end stays: the cache is searched only 20 blocks back from each.
     """
-    *earlier, last = body["messages"]
+    end = last_markable(body["messages"])
+    *earlier, last = body["messages"][: end + 1]
     point = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
     if len([*points(body)]) >= MOST_POINTS:
         if len([*points(earlier)]) > 1:
@@ -151,7 +178,8 @@ def _cached_to_end(body: Json, ttl: str) -> Json:
         else:
             section = "tools" if any(points(body["tools"])) else "system"
             body = body | {section: _without_first_point(body[section])}
-    return body | {"messages": [*earlier, last | {"content": marked(last["content"], point)}]}
+    last = last | {"content": marked(last["content"], point) or last["content"]}
+    return body | {"messages": [*earlier, last, *body["messages"][end + 1 :]]}
 
 
 @per_catalog

@@ -33,11 +33,26 @@ def with_block_point(body: Json) -> Json:
     point, messages = body.get("cache_control"), body.get("messages")
     if not (point and isinstance(point, dict) and messages and isinstance(messages, list)):
         return body
-    *earlier, last = (message for message, _ in objects(body["messages"], "messages"))
+    messages = [message for message, _ in objects(messages, "messages")]
+    last = messages[end := last_markable(messages)]
     for block in expect(blocks_of(last), list, "the last message's content"):
         expect(block, dict, "each block of the last message")
-    content = marked(last.get("content"), point) or last.get("content")
-    return without(body, "cache_control") | {"messages": [*earlier, last | {"content": content}]}
+    if content := marked(last.get("content"), point):
+        messages[end] = last | {"content": content}
+    return without(body, "cache_control") | {"messages": messages}
+
+
+def is_reminder(message: Json) -> bool:
+    """Whether it is a system message that the model sees only until the user's next."""
+    return message.get("clear_at") not in (None, "never")
+
+
+def last_markable(messages: list[Json]) -> int:
+    """The place of the last message that can take a cache point."""
+    places = reversed(range(len(messages)))
+    return next(
+        (i for i in places if messages[i].get("content") and not is_reminder(messages[i])), 0
+    )
 
 
 def without(fields: Json, *names: str) -> Json:

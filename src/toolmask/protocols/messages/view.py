@@ -109,6 +109,15 @@ class Messages(Protocol):
         )
         return replies[-1][0] | {"content": [block for blocks in kept for block in blocks]}
 
+    def joined_usage(self, usages: Sequence[Json], streams: bool) -> Json:
+        calls = [
+            each for usage in usages for each in usage.get("iterations") or [_iteration(usage)]
+        ]
+        return super().joined_usage(usages, streams=False) | {"iterations": calls}
+
+    def asks_for_summary(self, body: Json) -> bool:
+        return bool(body.get("compaction"))
+
     def without_text(self, reply: Json) -> Json:
         return reply | {
             "content": [block for block in reply["content"] if block.get("type") != "text"]
@@ -200,6 +209,13 @@ class Invoke(AwsErrors, Messages):
         return body | filled(
             anthropic_version=_BEDROCK_VERSION if is_old else version, anthropic_beta=betas
         ), {}
+
+
+def _iteration(usage: Json) -> Json:
+    """One model call, as an entry of `iterations`."""
+    kinds = ("input", "cache_creation_input", "cache_read_input", "output")
+    counts = {f"{kind}_tokens": usage.get(f"{kind}_tokens") or 0 for kind in kinds}
+    return {"type": "message", **counts, **filled(cache_creation=usage.get("cache_creation"))}
 
 
 def _marked(content: Any, _: bool) -> list[Json] | None:

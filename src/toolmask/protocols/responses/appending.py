@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from toolmask.core.json_data import Json
-from toolmask.core.layout import Carrier
+from toolmask.core.layout import Block, Carrier, Round
 from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame, Turn
-from toolmask.protocols.appending import Appender, Appending, runs, searches
+from toolmask.protocols.appending import Appended, Appender, Appending, runs, searches
 from toolmask.protocols.responses import replies, requests
 from toolmask.protocols.responses.namespaces import flattened, grouped, is_member
 
@@ -26,39 +26,40 @@ def _shown(tools: list[Json], listed: frozenset[str]) -> list[Json]:
 class ResponsesAppender(Appender):
     carriers = (Carrier.ADDITIONAL_TOOLS,)
 
-    def appended(self, body: Json, added: Appending) -> tuple[Json, int]:
+    def appended(self, body: Json, added: Appending) -> Appended:
         # An added tool cannot be chosen by name, so a chosen one is listed for this request.
-        listed = {*map(added.sent_name, added.layout.front), *requests.chosen_tools(body)}
-        tools = flattened(body["tools"])
-        hidden = _hidden(tools, frozenset(listed))
+        listed = frozenset(
+            (*map(added.sent_name, added.layout.front), *requests.chosen_tools(body))
+        )
+        tools, past = flattened(body["tools"]), added.layout.past
+        hidden = _hidden(tools, listed)
         items: list[Json] = []
+        if past and body.get("previous_response_id"):  # A search may have been cut there.
+            items += [_result(call, text) for call, text in searches(past[-1].rounds[-1])]
         loaded: set[str] = set()
-        turn = 0
+        answers, begun, last_said = 0, tuple[Block, ...](), list[Json]()
         for asked, answer, rounds in runs(requests.items(body), _is_answer, added.layout):
             items += asked
             said = [*added.held] if answer is None else answer
-            answers = self.rejoined(said, rounds) if rounds else []
-            for each, content in zip(rounds, answers, strict=True):
-                if new := [
-                    hidden[name] for name in map(added.sent_name, each.loaded) if name in hidden
-                ]:
-                    items.append(
-                        {
-                            "type": "additional_tools",
-                            "role": "developer",
-                            "tools": grouped(new, body),
-                        }
-                    )
+            parts = self.rejoined(said, rounds, answer is None) if rounds else [(Round(), said)]
+            for each, content in parts:
+                if new := [hidden[n] for n in map(added.sent_name, each.loaded) if n in hidden]:
+                    addition = {"type": "additional_tools", "role": "developer"}
+                    items.append(addition | {"tools": grouped(new, body)})
                     loaded |= {tool["name"] for tool in new if not is_member(tool)}
                 items += [_marked(item, loaded) for item in content]
                 items += [_result(call, text) for call, text in searches(each)]
-            items += [] if rounds else [_marked(item, loaded) for item in said]
-            turn += answer is not None
-        shown = _shown(tools, frozenset(listed))
-        return body | {
-            "tools": [*grouped(shown, body), requests.encode_tool(added.finder)],
-            "input": items,
-        }, turn
+            if answer is not None:
+                answers, last_said = answers + 1, parts[-1][1] if parts else []
+            elif answers and not asked:
+                begun, _ = self.parted(last_said, (), hides_text=False)
+        items.sort(key=lambda item: item.get("type") == "compaction_trigger")  # It must be last.
+        shown = [*grouped(_shown(tools, listed), body), requests.encode_tool(added.finder)]
+        return Appended(body | {"tools": shown, "input": items}, answers, begun)
+
+    def mended(self, call: Json) -> Json | None:
+        """The reasoning before it needs it, and so does a response that the service has stored."""
+        return call | {"arguments": "{}"}
 
     def said(self, reply: Json) -> list[Json]:
         return list(reply["output"])

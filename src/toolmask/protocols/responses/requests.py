@@ -108,8 +108,9 @@ def items(body: Json) -> list[Any]:
 
 
 def role_of(item: Json) -> str:
-    """Every item is somebody's: a result is the tool's, and any other call the model's."""
-    kind = str(item.get("type"))
+    """A summary is the system's, a result is the tool's, and any other call is the model's."""
+    if (kind := str(item.get("type"))) in ("compaction", "compaction_trigger"):
+        return "system"
     return str(
         item.get("role") or ("tool" if kind.endswith(("_output", "_response")) else "assistant")
     )

@@ -88,6 +88,20 @@ class Responses(Protocol):
     def unrestricted(self, body: Json) -> Json:
         return body | {"tool_choice": "required" if self.forces_call(body) else "auto"}
 
+    def is_closed(self, body: Json) -> bool:
+        return any(item.get("type") == "compaction_trigger" for item in requests.items(body)[-1:])
+
+    def dropping_stale_thinking(self, body: Json) -> Json:
+        """Reasoning with no id is not tied to the item after it, which may be a lost search."""
+        items = [
+            {k: v for k, v in item.items() if k != "id"}
+            if item.get("type") == "reasoning"
+            else item
+            for item in requests.items(body)
+            if item.get("type") != "reasoning" or item.get("encrypted_content")
+        ]
+        return body | {"input": items}
+
     def continued_id(self, body: Json) -> str:
         return given(body, "previous_response_id", str)
 

@@ -13,7 +13,13 @@ from constructs import IConstruct
 from toolmask.core.json_data import Json
 from toolmask.core.stack_names import COST_TAG
 from toolmask_cdk.compute.base import Backend
-from toolmask_cdk.compute.containers import FLUENT_BIT_IMAGE, PYTHON_IMAGE, XRAY_IMAGE, Containers
+from toolmask_cdk.compute.containers import (
+    DRAIN,
+    FLUENT_BIT_IMAGE,
+    PYTHON_IMAGE,
+    XRAY_IMAGE,
+    Containers,
+)
 from toolmask_cdk.compute.eks import gateway
 from toolmask_cdk.compute.eks.nodes import node_class, node_pool
 from toolmask_cdk.compute.eks.telemetry import TELEMETRY, telemetry
@@ -43,7 +49,7 @@ class Eks(Containers):
         manifests = gateway.way_in(network.targets.target_group_arn, inner)
         way_in = self._apply("WayIn", manifests, nodes, network.listener)
 
-        image, seconds = self._image(PYTHON_IMAGE), int(self.timeout.to_seconds())
+        image, seconds = self._image(PYTHON_IMAGE), int(DRAIN.to_seconds())
         manifests = [
             gateway.deployment(image, self.command, self.gateway.variables, seconds),
             *gateway.scaling(*self.settings.replicas),

@@ -1,0 +1,50 @@
+"""Judges from a finished request whether its carrier has done its two jobs."""
+
+from toolmask.core.record import Record
+from toolmask.gateway.calling import Outcome
+from toolmask.gateway.planning import Plan
+from toolmask.gateway.suspensions import Suspensions
+
+_LEAST_HIDDEN, _BILLED_SHARE, _MOST_OVER = 0.8, 0.7, 1.7
+
+
+def check_carrier(
+    suspensions: Suspensions, plan: Plan, outcome: Outcome, first_tokens: int, record: Record
+) -> None:
+    """A refusal counts only now that the client's own request has passed."""
+    situation, state = plan.state.situation, outcome.stand.state
+    if not (layout := plan.state.mask.layout) or state.fallback == "unfit":
+        return
+    session, caller = plan.recalled.session, (plan.request.caller_key, situation.model)
+    conversation = session.conversation if session else record.request_id
+    if state.fallback:
+        has_worked = not set(layout.loaded).isdisjoint(plan.request.conversation.calls)
+        if not (state.fallback == "spent" and has_worked):
+            suspensions.failed(*caller, layout.carrier, "loading", conversation)
+        return
+    if any(
+        call.name in state.mask.names and call.name not in layout.front for call in outcome.calls
+    ):
+        suspensions.worked(*caller, layout.carrier, "loading")
+    if layout.carrier.defers and (is_billed := _is_billed(plan, outcome, first_tokens)) is not None:
+        for carrier in situation.profile.carriers:
+            if is_billed:
+                record.carrier_fallback = "ignored"
+                suspensions.failed(*caller, carrier, "hiding", conversation)
+            else:
+                suspensions.worked(*caller, carrier, "hiding")
+
+
+def _is_billed(plan: Plan, outcome: Outcome, first_tokens: int) -> bool | None:
+    """Whether the hidden tools were billed. Sizes are estimates, so only a wide gap can tell."""
+    situation, mask, appender = plan.state.situation, plan.state.mask, outcome.bridge.appender
+    sent = situation.size(mask) + situation.prompt.tokens
+    hidden = situation.tools.tokens - situation.tools.size(mask.names)
+    if situation.answers or not first_tokens or hidden < _LEAST_HIDDEN * sent:
+        return None
+    if first_tokens < sent + _BILLED_SHARE * hidden:
+        return False
+    # A document may be of any size, and so may what a tool of the service's own has read.
+    has_run_tool = appender and any(appender.kind(b) == "other" for b in outcome.bridge.said())
+    is_unknown = has_run_tool or plan.request.transcript.has_media
+    return None if is_unknown or first_tokens > _MOST_OVER * (sent + hidden) else True
