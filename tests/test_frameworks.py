@@ -12,10 +12,12 @@ from langchain_aws import ChatBedrockConverse
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from strands import Agent
+from strands.agent.conversation_manager import SummarizingConversationManager
 from strands.models import BedrockModel
 from strands.models.openai import OpenAIModel
 from strands.tools.tools import PythonAgentTool
 
+from tests.support.prompt_cache import PromptCache
 from tests.support.samples import CONVERSE_TOOLS, FUNCTIONS, MODEL, REFUND, UNRELATED
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import with_key
@@ -140,3 +142,40 @@ def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams
     thoughts = str(bedrock.last.body).count("'signature'")
     assert (thoughts, bedrock.refusals, bedrock.dropped) == (len(bedrock.requests) - 1, [], 0)
     assert thoughts > 2  # So there was a search, and its thinking came back too.
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+def test_strands_summarises_at_the_same_true_size_as_direct(serve, bedrock, clock, streams):
+    window, result = 60_000, "A line of the report. " * 400
+    specs = [tool["toolSpec"] for tool in CONVERSE_TOOLS]
+
+    def size_at_summary(url):
+        bedrock.reset()
+        bedrock.thinks, bedrock.cache, done, sizes = True, PromptCache(clock), [], []
+        bedrock.respond = lambda _: (
+            [] if sizes or len(done) > 28 else specs[len(done) // 5 * 20]["name"]
+        )
+
+        def run(use, **_):
+            done.append(use["toolUseId"])
+            return {"toolUseId": done[-1], "status": "success", "content": [{"text": result}]}
+
+        class Watched(SummarizingConversationManager):
+            def reduce_context(self, *arguments, **options):
+                sizes.append(bedrock.last.api.tokens())
+                return super().reduce_context(*arguments, **options)
+
+        limit = {"context_window_limit": window}
+        Agent(
+            model=BedrockModel(model_id=MODEL, endpoint_url=url, streaming=streams, **limit),
+            tools=[PythonAgentTool(spec["name"], dict(spec), run) for spec in specs],
+            conversation_manager=Watched(proactive_compression=True),
+            callback_handler=None,
+        )(REFUND)
+        return sizes[0]
+
+    direct, ours = size_at_summary(bedrock.url), size_at_summary(serve().url)
+    assert any(request.finder for request in bedrock.requests)
+    step = len(result) / 4
+    assert direct == pytest.approx(0.7 * window, abs=2 * step)
+    assert ours == pytest.approx(direct, abs=1.2 * step)

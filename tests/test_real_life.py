@@ -389,6 +389,8 @@ def test_reasoning_from_before_the_gateway_is_protected(claude, tmp_path):
     agent = begun(claude, gateway=claude.gateway("--policy", "observe"))
     move(agent, claude.gateway("--state", str(tmp_path / "another")))
     assert (agent.step().text, claude.thoughts, claude.is_intact()) == (CLOSING_TEXT, 1, True)
+    agent.messages[:3] = [user("A summary")]  # The thinking that is kept is now void.
+    assert (agent.ask("Go on").text, agent.reason) == (CLOSING_TEXT, "appended")
 
 
 def test_a_history_of_examples_does_not_look_like_a_lost_store(claude):

@@ -187,7 +187,7 @@ def assembled_converse(stream, on_event=lambda event: None):
         if kind == "contentBlockStart":
             block = {"toolUse": payload["start"]["toolUse"] | {"input": ""}}
         elif kind == "contentBlockDelta":
-            _extend(block, payload["delta"])
+            extend(block, payload["delta"])
         elif kind == "contentBlockStop":
             if use := block.get("toolUse"):
                 use["input"] = json.loads(use["input"] or "{}")
@@ -201,10 +201,10 @@ def assembled_converse(stream, on_event=lambda event: None):
     return reply | {"output": {"message": {"role": "assistant", "content": blocks}}}
 
 
-def _extend(block, delta):
+def extend(block, delta):
     for name, value in delta.items():
         if isinstance(value, dict):
-            _extend(block.setdefault(name, {}), value)
+            extend(block.setdefault(name, {}), value)
         else:
             block[name] = block.get(name, "") + value
 

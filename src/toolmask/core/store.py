@@ -12,7 +12,7 @@ RECENT_STEPS = 200
 
 class Step(Struct, frozen=True):
     position: int
-    """Tells a thin client's steps apart."""
+    """How many answers came before it. For a thin client, the time in microseconds."""
     turn: str
     """A keyed hash of a thin client's request, which tells one turn from the next."""
     calls: Names

@@ -109,8 +109,9 @@ class Calls:
         self, state: State, bridge: Bridge, answer: HeldAnswer, ids: tuple[str, str]
     ) -> None:
         """With all tools, a step that is not found is served as well as one that is."""
-        history, mask = self.plan.request.history, state.mask
-        if history and (mask.layout or not state.situation.tools.is_whole(mask.names)):
+        history, mask, earlier = self.plan.request.history, state.mask, self.plan.recalled.session
+        has_layout = mask.layout or (earlier and earlier.layout)
+        if history and (has_layout or not state.situation.tools.is_whole(mask.names)):
             shown_id, latest_id = ids if bridge.keeps_answers else ("", "")
             session = session_of(self.plan, Stand(state), bridge, answer, latest_id, self._record)
             await self._planner.sessions.remember(

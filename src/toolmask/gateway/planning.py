@@ -146,9 +146,9 @@ class Planner(Struct, frozen=True):
         return Plan(request, policy, state, call, account, recalled, live, counts, is_ranked)
 
     async def afresh(self, plan: Plan, state: State, record: Record) -> tuple[Plan, State]:
-        """The service has refused the history's reasoning, which then needs all tools no longer."""
+        """Starts hiding after the service has refused reasoning, if none of it can be valid."""
         situation = replace(state.situation, bound_thinking=False)
-        is_void = not situation.previous or plan.recalled.is_edited
+        is_void = not situation.previous or plan.recalled.is_trimmed
         if not (is_void and plan.policy.opens(situation, plan.account)):
             return plan, state
         selection = await self._ranked(plan.request, plan.live, plan.counts, record)

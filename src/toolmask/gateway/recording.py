@@ -21,7 +21,7 @@ def session_of(
         not situation.tools.is_whole(first.names) and state.fallback != "unfit"
     )
     step = Step(
-        position=0,
+        position=request.history.next_number if request.history else 0,
         turn="",
         calls=situation.tools.known(call.name for call in answer.calls),
         shown=mask.names,

@@ -35,6 +35,8 @@ class Recalled(Struct, frozen=True):
     session: Session | None = None
     is_edited: bool = False
     """Whether the history before that session's answer has changed."""
+    is_trimmed: bool = False
+    """Whether it has also lost answers, as it does when the client writes a summary."""
     is_lost: bool = False
     """Whether a model wrote the last answer, and this is the first that we hear of it."""
     store_failed: bool = False
@@ -196,7 +198,7 @@ def _loads(history: History, session: Session) -> dict[Key, Entry]:
     if not (session.layout and session.is_bound and history.answers) or history.is_mid_answer:
         return {}
     names = session.layout.past[-1].rounds[0].loaded
-    is_secret = any(secret_keys("", history.answer(-1)))
+    is_secret = any(any(secret_keys("", history.answer(n))) for n in _numbers(history))
     return {Key.of("prompt", history.prompts[-1]): Loads(names)} if is_secret else {}
 
 
@@ -222,7 +224,8 @@ def _recalled(journals: Sequence[Journal], history: History, number: int) -> Rec
         if isinstance(entry, Session):
             is_exact = key is keys[0] and not history.continues
             placed = entry if is_exact else _placed(entry, history, number)
-            return Recalled(placed, is_edited=position != key.position)
+            is_edited = position != key.position
+            return Recalled(placed, is_edited, is_edited and number < entry.step.position)
     return None
 
 

@@ -1,0 +1,23 @@
+"""Whatever several users do, nothing leaks, nothing fails and no thinking is lost.
+
+`python -m benchmarks.many_users` plays the same for as long as it is asked to.
+"""
+
+import pytest
+
+from tests.support.worlds import SERVICES, world
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("upstream", SERVICES)
+def test_users_on_one_key(serve, upstream, seed):
+    with world(seed, upstream) as played:
+        played.play(60)
+    assert played.checked["appended calls"] > 10
+
+
+@pytest.mark.parametrize("upstream", SERVICES)
+def test_users_on_one_key_with_dynamodb(serve, ministack, upstream):
+    with world(100, upstream, ministack) as played:
+        played.play(100)
+    assert played.checked["appended calls"] > 10
