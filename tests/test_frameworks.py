@@ -153,7 +153,7 @@ def test_strands_summarises_at_the_same_true_size_as_direct(serve, bedrock, cloc
         bedrock.reset()
         bedrock.thinks, bedrock.cache, done, sizes = True, PromptCache(clock), [], []
         bedrock.respond = lambda _: (
-            [] if sizes or len(done) > 28 else specs[len(done) // 5 * 20]["name"]
+            [] if sizes or len(done) > 28 else specs[len(done) // 4 * 13]["name"]
         )
 
         def run(use, **_):

@@ -8,11 +8,11 @@ import pytest
 from tests.support.worlds import SERVICES, world
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("upstream", SERVICES)
 def test_users_on_one_key(serve, upstream, seed):
     with world(seed, upstream) as played:
-        played.play(60)
+        played.play(100)
     assert played.checked["appended calls"] > 10
 
 

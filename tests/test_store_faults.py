@@ -75,7 +75,7 @@ def test_a_session_that_cannot_be_opened_counts_as_lost(claude, tmp_path, monkey
     with monkeypatch.context() as patch:
         if damage == "a later carrier":
             patch.setattr(Carrier.TOOL_ADDITION, "_value_", "pigeon")
-        agent.ask()
+        agent.run()
     change = {
         "flipped": lambda content: content[:-1] + bytes([content[-1] ^ 1]),
         "cut": lambda content: content[:3],
@@ -86,6 +86,7 @@ def test_a_session_that_cannot_be_opened_counts_as_lost(claude, tmp_path, monkey
         file.execute("UPDATE entries SET content = changed(content) WHERE id LIKE 'session#%'")
         file.execute("UPDATE steps SET sealed = changed(sealed)")
     move(agent, claude.gateway(*state))
+    agent.messages.pop()  # A retry meets both the step before it and its own.
     assert (agent.step().text, agent.headers["x-toolmask-dropped"]) == (
         CLOSING_TEXT,
         "thinking blocks",
