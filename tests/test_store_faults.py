@@ -76,6 +76,7 @@ def test_a_session_that_cannot_be_opened_counts_as_lost(claude, tmp_path, monkey
         if damage == "a later carrier":
             patch.setattr(Carrier.TOOL_ADDITION, "_value_", "pigeon")
         agent.run()
+        claude.agent(gateway=agent.gateway).ask("Hello")
     change = {
         "flipped": lambda content: content[:-1] + bytes([content[-1] ^ 1]),
         "cut": lambda content: content[:3],
@@ -86,7 +87,8 @@ def test_a_session_that_cannot_be_opened_counts_as_lost(claude, tmp_path, monkey
         file.execute("UPDATE entries SET content = changed(content) WHERE id LIKE 'session#%'")
         file.execute("UPDATE steps SET sealed = changed(sealed)")
     move(agent, claude.gateway(*state))
-    agent.messages.pop()  # A retry meets both the step before it and its own.
+    assert claude.agent(gateway=agent.gateway).ask("Hello").text == CLOSING_TEXT
+    agent.hear("Go on")
     assert (agent.step().text, agent.headers["x-toolmask-dropped"]) == (
         CLOSING_TEXT,
         "thinking blocks",
