@@ -231,6 +231,15 @@ def test_one_turn_on_another_model_and_back(claude, replicas, other):
     assert (agent.reason, claude.thoughts, claude.model.refusals) == ("appended", 3, [])
 
 
+def test_another_model_is_not_asked_to_drop_what_it_does_not_bind(claude, tmp_path):
+    agent = begun(claude)
+    move(agent, claude.gateway("--state", str(tmp_path)))
+    agent.step()
+    for agent.model in ("us.anthropic.claude-sonnet-5", MODEL):
+        assert (agent.ask("Go on").text, agent.reason) == (CLOSING_TEXT, "appended")
+    assert len(claude.model.refusals) == 1
+
+
 def test_a_turn_on_another_model_hides_nothing_that_thinking_is_bound_to(claude):
     agent = claude.agent(gateway=claude.gateway("--policy", "cache"))
     agent.ask()

@@ -19,8 +19,10 @@ def check_carrier(
     conversation = session.conversation if session else record.request_id
     if state.fallback:
         has_worked = not set(layout.loaded).isdisjoint(plan.request.conversation.calls)
-        if not (state.fallback == "spent" and has_worked):
-            suspensions.failed(*caller, layout.carrier, "loading", conversation)
+        # A refusal is free. An addition that is passed over is paid for, so no other is tried.
+        carriers = situation.profile.carriers if state.fallback == "ignored" else [layout.carrier]
+        for carrier in () if state.fallback == "spent" and has_worked else carriers:
+            suspensions.failed(*caller, carrier, "loading", conversation)
         return
     if any(
         call.name in state.mask.names and call.name not in layout.front for call in outcome.calls

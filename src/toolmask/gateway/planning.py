@@ -139,7 +139,8 @@ class Planner(Struct, frozen=True):
             cache=account.cache_depth(situation) if caches else CacheDepth.NONE,
             hint="" if is_plain else self._hint(policy, situation, mask.names),
             drops_stale_thinking=situation.previous is not None
-            and situation.previous.stale_thinking,
+            and situation.previous.stale_thinking
+            and situation.profile.binds_thinking is not False,
             avoided=self._quirks.get((request.caller_key, situation.model), frozenset()),
         )
         state = State(situation, mask, not request.has_several_choices)

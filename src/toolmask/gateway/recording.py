@@ -20,6 +20,7 @@ def session_of(
     is_masked = bool(plan.call.hint) or (
         not situation.tools.is_whole(first.names) and state.fallback != "unfit"
     )
+    is_stale = situation.previous is not None and situation.previous.stale_thinking
     step = Step(
         position=request.history.next_number if request.history else 0,
         turn="",
@@ -30,7 +31,7 @@ def session_of(
         model=situation.model,
         reason=mask.reason,
         wanted=stand.wanted,
-        stale_thinking=bridge.call.drops_stale_thinking,
+        stale_thinking=bridge.call.drops_stale_thinking or is_stale,
         policy=plan.policy.rules.policy,
         masked=is_masked or (situation.previous is not None and situation.previous.masked),
         setting=request.tools.digest,
