@@ -59,7 +59,7 @@ def requests(data: bytes) -> None:
         request = Request.readable(call, "", ToolSets())
         if request.tools.names:  # All that the gateway may do to a request that it could read.
             shown = request.body_showing(
-                Mask(request.tools.names[:1], Reason.SHORTLIST), "find_tools"
+                body, Mask(request.tools.names[:1], Reason.SHORTLIST), "find_tools"
             )
             call = replace(
                 call, cache=CacheDepth.MESSAGES, hint="A hint", drops_stale_thinking=True

@@ -201,7 +201,7 @@ def test_the_metrics_count_what_happened(run):
     whole = [line for line in run.lines if "Errors" in line]
     names = ("Requests", "Errors", "Recoveries", "UnmaskedCalls", "InputTokens", "ArtifactFaults")
     totals = [sum(value for line in whole for value in line.get(name, [])) for name in names]
-    assert totals == [12, 1, 4, 1, 12 * 120, 0]
+    assert totals == [12, 1, 10, 1, 18 * 120, 0]
 
 
 def test_every_field_that_a_query_uses_is_logged(run):

@@ -27,7 +27,7 @@ from tests.support.environment import pointed_at
 from tests.support.gateway import Clients, bearer
 from tests.support.logs import PLANS
 from tests.support.processes import toolmask
-from tests.support.samples import MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
+from tests.support.samples import CONVERSE_TOOLS, MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
 from tests.support.turns import CLOSING_TEXT
 from toolmask.core.values import replace
 from toolmask.selection.artifact import read_artifact
@@ -99,18 +99,21 @@ def deployed(ministack, tmp_path_factory):
         deploy,
         env,
     )
-    for _ in range(20):  # Until the function has embedded the catalog.
-        body, headers = {"messages": REFUND, "tools": TOOLS}, bearer(deployment.key)
-        if (
-            deployment.clients.post("/v1/select", body, headers=headers).json()["reason"]
-            == "shortlist"
-        ):
-            break
+    for tools in (TOOLS, CONVERSE_TOOLS):  # Until the function has embedded each form.
+        body, headers = {"messages": REFUND, "tools": tools}, bearer(deployment.key)
+        answers = (deployment.clients.post("/v1/select", body, headers=headers) for _ in range(20))
+        assert any(answer.json()["reason"] == "shortlist" for answer in answers)
     return deployment
 
 
+def lists_of_the_library(selector, messages, tools):
+    """Its list before each answer in the messages."""
+    ends = [end for end, message in enumerate(messages) if message["role"] == "assistant"]
+    return [selector.select(messages[:end], tools).names for end in ends]
+
+
 def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
-    deployed, bedrock, ministack
+    deployed, bedrock, ministack, selector
 ):
     table = boto3.resource("dynamodb", endpoint_url=ministack).Table(
         deployed.outputs["SessionTable"]
@@ -118,33 +121,28 @@ def test_an_openai_agent_is_masked_at_each_step_and_its_steps_are_stored(
     before = {item["id"] for item in table.scan()["Items"]}
     bedrock.script = list(REFUND_PLAN)
 
-    assert OpenAIAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
+    agent = OpenAIAgent(deployed.clients, key=deployed.key)
+    assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
 
-    assert len(TOOLS) > 100
-    assert len(bedrock.requests) == 4
-    assert all(0 < len(request.tool_names) < len(TOOLS) for request in bedrock.requests[:3])
+    lists = [request.tool_names for request in bedrock.requests]
+    assert lists == lists_of_the_library(selector, agent.messages, TOOLS)
+    assert 0 < len(lists[0]) < len(TOOLS) / 2
+    last = agent.headers["x-toolmask-request-id"]
+    steps = json.loads(deployed.toolmask("explain", last, "--json", "--stage", "prod").stdout)
+    assert [step["called"] for step in steps] == [*([name] for name in REFUND_PLAN), []]
+    assert [step["shown"] for step in steps] == [*map(len, lists)]
     stored = [item for item in table.scan()["Items"] if item["id"] not in before]
-    items = [item for item in stored if "calls" in item]
-    steps = zip([*([name] for name in REFUND_PLAN), []], bedrock.requests, strict=True)
-    assert {str((item["calls"], item["shown"])) for item in items} == {
-        str((calls, r.tool_names)) for calls, r in steps
-    }
-    assert all(time.time() < item["expires_at"] <= time.time() + 86_400 for item in items)
+    lives = [item["expires_at"] - int(time.time()) for item in stored if "session#" in item["id"]]
+    assert [round(seconds / 86_400) for seconds in lives] == [30] * 7  # Three have a link.
     for private in ("order 48213", RESULT, CLOSING_TEXT, deployed.key):
         assert private not in str(stored)
 
 
-def test_a_boto3_agent_uses_the_same_key(deployed, bedrock):
-    for _ in range(100):  # In this form the tools are a new catalog, which is not waited for.
-        (agent := ConverseAgent(deployed.clients, key=deployed.key)).ask()
-        if agent.reason == "shortlist":
-            break
-    bedrock.requests.clear()
-    bedrock.script = list(REFUND_PLAN)
-    assert ConverseAgent(deployed.clients, key=deployed.key).run() == (REFUND_PLAN, CLOSING_TEXT)
-    # With the work done, the last step fits no tool, and an unsure selector shows them all.
-    *working, _ = bedrock.requests
-    assert [len(request.tool_names) < len(TOOLS) for request in working] == [True] * 3
+def test_a_boto3_agent_uses_the_same_key(deployed, bedrock, selector):
+    bedrock.script, agent = list(REFUND_PLAN), ConverseAgent(deployed.clients, key=deployed.key)
+    assert agent.run() == (REFUND_PLAN, CLOSING_TEXT)
+    lists = [request.tool_names for request in bedrock.requests]
+    assert lists == lists_of_the_library(selector, agent.messages, CONVERSE_TOOLS)
 
 
 def test_the_plain_handler_delivers_both_kinds_of_stream(deployed, bedrock):

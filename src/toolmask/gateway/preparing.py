@@ -40,14 +40,18 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
         allowed = state.situation.chosen if is_ours else None
     elif stored := _stored_tools(plan, state):
         finder, rest = None, tuple(name for name in tools.names if name not in stored)
-        bridge = Bridge(call, route.protocol, request.body_showing(Mask(rest, mask.reason), None))
+        bridge = Bridge(
+            call, route.protocol, request.body_showing(call.body, Mask(rest, mask.reason), None)
+        )
     else:
         is_whole = tools.is_whole(mask.names)
         is_open = state.may_repeat and not (is_whole or request.is_restricted)
         finder = finder_name(tools) if is_open and mask.has_finder else None
         is_as_sent = not tools.names or (is_whole and not plan.policy.trims_definitions)
         bridge = Bridge(
-            call, route.protocol, None if is_as_sent else request.body_showing(mask, finder)
+            call,
+            route.protocol,
+            None if is_as_sent else request.body_showing(call.body, mask, finder),
         )
     checked = bridge.unenforced.intersection(tools.names)
     checked |= set(tools.names).difference(mask.names) if finder else set()

@@ -108,7 +108,7 @@ class Request(Struct, frozen=True):
         read = self.tools.digest, self.conversation, self.transcript, self.continues
         return EarlierSteps(self.caller_key, self.call.model, *read)
 
-    def body_showing(self, mask: Mask, finder_name: str | None) -> Json:
+    def body_showing(self, body: Json, mask: Mask, finder_name: str | None) -> Json:
         needs_thread()  # Nothing is remembered of such a list.
         tools, protocol = self.tools.by_name, self.call.protocol
         places = {tool.position for tool in tools.values()}
@@ -122,5 +122,5 @@ class Request(Struct, frozen=True):
             entries[max(places)].append(own)
         listed = [entry for kept in entries for entry in kept]
         if listed == self.definitions:
-            return self.call.body
-        return protocol.with_tools(self.call.body, listed)
+            return body
+        return protocol.with_tools(body, listed)

@@ -18,7 +18,7 @@ from toolmask.protocols.base import Protocol
 from toolmask.protocols.signatures import own_id
 from toolmask.protocols.transcript import Transcript, as_read
 
-_ANSWER_CHARS = 200
+_ANSWER_CHARS, _MOST_RUNS = 200, 32
 _SHORTEST_SECRET, _FEWEST_CHANGES = 20, 6
 # A change between small letters, capitals and digits. Counters, times and words have few.
 _CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[A-Z](?=[a-z0-9])|[0-9](?=[a-zA-Z])")
@@ -53,6 +53,9 @@ class History(Struct, frozen=True):
     """The messages of each."""
     prompts: Sequence[str]
     """A hash of all that the model saw before each, and before the answer that is yet to come."""
+    head: str = ""
+    """A hash of the tools and the system prompt."""
+    runs: Sequence[tuple[bool, Sequence[Json]]] = ()
     continues: str = ""
     """The id of the answer that it goes on from, if the service keeps the history."""
     is_mid_answer: bool = False
@@ -68,14 +71,23 @@ class History(Struct, frozen=True):
         continues = protocol.continued_id(body)
         seen = hashlib.sha256(compact_json([tools, continues, protocol.template(body)]).encode())
         seen.update(as_read(transcript.system))
-        answers, prompts, is_answer = [], [], False
-        for is_answer, messages in transcript.runs:
+        head, runs, answers, prompts, is_answer = seen.hexdigest(), transcript.runs, [], [], False
+        for is_answer, messages in runs:
             if is_answer:
                 answers.append(messages)
                 prompts.append(seen.hexdigest())
             seen.update(as_read(messages))
         prompts.append(seen.hexdigest())
-        return cls(protocol, answers, prompts, continues, is_answer, transcript.opens_with_answer)
+        return cls(
+            protocol,
+            answers,
+            prompts,
+            head,
+            runs,
+            continues,
+            is_answer,
+            transcript.opens_with_answer,
+        )
 
     def answer(self, number: int) -> HeldAnswer:
         return self.protocol.held_answer(self.answers[number])
@@ -103,6 +115,20 @@ def secret_keys(prompt: str, answer: HeldAnswer) -> Iterator[Key]:
         if is_random(secret):
             key = Key.of("secret", secret)
             yield Key(key.secret, 1 + int.from_bytes(key.derived(prompt)[:6]))
+
+
+def prompt_key(history: History) -> Key | None:
+    """From the last secret and all that follows it, so that it outlasts a summary of the rest.
+
+    A prompt with no secret gets none, as it could be guessed.
+    """
+    since = hashlib.sha256(history.head.encode())
+    for is_answer, messages in reversed(history.runs[-_MOST_RUNS:]):
+        held = history.protocol.held_answer(messages) if is_answer else HeldAnswer()
+        if key := next(secret_keys("", held), None):
+            return Key.of("prompt", key.secret.hex(), since.hexdigest())
+        since.update(as_read(messages))
+    return None
 
 
 def response_key(answer_id: str) -> Key:

@@ -19,7 +19,15 @@ from toolmask.core.tool import Names
 from toolmask.core.values import replace
 from toolmask.sessions.alignment import aligned
 from toolmask.sessions.earlier_formats import EarlierSteps
-from toolmask.sessions.keys import History, Key, exact_key, is_random, response_key, secret_keys
+from toolmask.sessions.keys import (
+    History,
+    Key,
+    exact_key,
+    is_random,
+    prompt_key,
+    response_key,
+    secret_keys,
+)
 from toolmask.sessions.sealing import DAMAGED, Entry, Link, Loads, opened, sealed
 from toolmask.stores.guarded import Guarded
 from toolmask.stores.memory import MemoryStore
@@ -80,8 +88,11 @@ class Sessions:
 
     async def loaded_before(self, history: History, record: Record) -> Names | None:
         """The tools that were loaded ahead when this very prompt was answered."""
-        journals, key = [self._own, self._store], Key.of("prompt", history.prompts[-1])
-        found = await self._guarded(partial(_read, journals, key), record, tries=2)
+
+        def read() -> tuple[Entry, int] | None:
+            return _read([self._own, self._store], key) if (key := prompt_key(history)) else None
+
+        found = await self._guarded(read, record, tries=2)
         return found[0].names if found and isinstance(found[0], Loads) else None
 
     async def _from_store(
@@ -128,7 +139,7 @@ class Sessions:
         def kept() -> list[tuple[Key, bytes]]:
             keys = [*filter(None, [exact]), *secret_keys(prompt, answer)]
             entries = _entries(session, keys, response_id)
-            entries |= _loads(history, session) if is_whole else {}
+            entries |= _loads(history, session)
             contents = [(key, sealed(entry, key)) for key, entry in entries.items()]
             for key, content in contents if session.layout else ():
                 self._own.put(key.id, key.position, content, self._seconds)
@@ -194,12 +205,10 @@ def _names_only(layout: Layout) -> Layout:
 
 
 def _loads(history: History, session: Session) -> dict[Key, Entry]:
-    """Only under a prompt that nobody can guess, as the answer is no part of this key."""
-    if not (session.layout and session.is_bound and history.answers) or history.is_mid_answer:
+    if not (session.layout and session.is_bound) or history.is_mid_answer:
         return {}
-    names = session.layout.past[-1].rounds[0].loaded
-    is_secret = any(any(secret_keys("", history.answer(n))) for n in _numbers(history))
-    return {Key.of("prompt", history.prompts[-1]): Loads(names)} if is_secret else {}
+    key = prompt_key(history)
+    return {key: Loads(session.layout.past[-1].rounds[0].loaded)} if key else {}
 
 
 def _numbers(history: History) -> Sequence[int]:
