@@ -35,7 +35,7 @@ def measure(folder: Path) -> Results:
     training, test = load(folder, "train"), load(folder, "test")
     encoder = Encoder(locate_encoder())
     encoder.embed = cache(encoder.encode)  # The methods share their texts; time is measured apart.
-    encoder.embed_message = cache(encoder.embed_message)  # type: ignore[method-assign]
+    encoder.embed_message = cache(encoder.embed_message)
 
     def trained(logs: list[Logged], method: str = "fused") -> Score:
         artifact = train(logs, read_tools(training.tools), encoder, method)

@@ -25,12 +25,12 @@ with atheris.instrument_imports(include=["toolmask"]):
     from toolmask.models.profiles import ModelProfiles
     from toolmask.policy.situation import Mask
     from toolmask.protocols.bridge import Bridge, ModelCall
+    from toolmask.protocols.catalogs import Catalogs
     from toolmask.protocols.chat.view import CHAT
     from toolmask.protocols.converse.view import CONVERSE
     from toolmask.protocols.messages.view import INVOKE, MESSAGES
     from toolmask.protocols.responses.view import RESPONSES
     from toolmask.protocols.schemas import object_schema, output_schema
-    from toolmask.protocols.tool_sets import ToolSets
 
 from benchmarks.fuzz_inputs import mutated, request_seeds, schema_seeds
 
@@ -56,7 +56,7 @@ def requests(data: bytes) -> None:
     call = ModelCall(protocol, model, body, streams=len(data) % 3 == 0, profile=_PROFILES.of(model))
     shown = None
     with suppress(InputError):
-        request = Request.readable(call, "", ToolSets())
+        request = Request.readable(call, "", Catalogs())
         if request.tools.names:  # All that the gateway may do to a request that it could read.
             shown = request.body_showing(
                 body, Mask(request.tools.names[:1], Reason.SHORTLIST), "find_tools"

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+import boto3
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
@@ -34,12 +35,12 @@ def aws_client(
         retries={"mode": "standard", "total_max_attempts": attempts},
     )
     with _LOCK:
-        session = _session()
         try:
+            session, _ = _session()
             # Bedrock also takes an API key, so there only a call can tell.
             if session.get_credentials() is None and service != "bedrock-runtime":
                 raise NoCredentialsError
-            client = session.create_client(service, region, config=config)
+            client = session.client(service, region, config=config)
         except BotoCoreError:
             forget_settings()
             raise
@@ -63,30 +64,27 @@ def _end(context: dict[str, Any], http_response: Any = None, **_: object) -> Non
     note_call(AwsCall(service, operation, resource, start, time.time(), status))
 
 
-def aws_credentials() -> Any:
-    return _session().get_credentials()
-
-
 def forget_settings() -> None:
     """The next client looks for credentials and a region afresh."""
     _session_for.cache_clear()
 
 
-def _session() -> Any:
-    """Shared, because making one and reading its data is much of a cold start."""
+def _session() -> tuple[Any, Any]:
+    """Gives boto3's session and botocore's within it. Making them is much of a cold start."""
     return _session_for(
         frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
     )
 
 
 @lru_cache(maxsize=1)
-def _session_for(variables: frozenset[tuple[str, str]]) -> Any:
-    return botocore.session.get_session()
+def _session_for(variables: frozenset[tuple[str, str]]) -> tuple[Any, Any]:
+    inner = botocore.session.get_session()
+    return boto3.Session(botocore_session=inner), inner
 
 
 def aws_setting(name: str) -> str | None:
     try:
-        value: str | None = _session().get_config_variable(name)
+        value: str | None = _session()[1].get_config_variable(name)
     except BotoCoreError:
         return None  # The first call will name the fault.
     return value

@@ -19,8 +19,8 @@ from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
 from toolmask.core.values import replace
+from toolmask.protocols.catalogs import Catalogs
 from toolmask.protocols.reading import read_conversation
-from toolmask.protocols.tool_sets import ToolSets
 from toolmask.protocols.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
 from toolmask.selection.counts import Counts, Sighting
@@ -30,11 +30,10 @@ from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
 from toolmask.selection.methods.loading import load_method
 from toolmask.selection.preparation import Prepared
-from toolmask.selection.signals import gist, likely_results
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
-_COUNTED_STEPS, _EXPECTED_TOOLS = 50_000, 100_000
+_COUNTED_STEPS = 50_000
 
 StrPath = str | os.PathLike[str]
 
@@ -76,9 +75,8 @@ class Selector:
         )
         self.counts = counts or Counts()
         self._counted = LRUCache[int, bool](_COUNTED_STEPS)
-        self._expected = LRUCache[int, Selection](_EXPECTED_TOOLS, lambda s: len(s.offered))
         self._lock = threading.Lock()
-        self._tool_sets = ToolSets()
+        self._catalogs = Catalogs()
         self._prepared: WeakKeyDictionary[ToolSet, Prepared] = WeakKeyDictionary()
 
     @classmethod
@@ -114,7 +112,7 @@ class Selector:
         if not isinstance(messages, Conversation):
             messages = read_conversation(messages)
         definitions = tool_list(tools)
-        offered = self._tool_sets.read(definitions)
+        offered = self._catalogs.read(definitions).tools
         return self.select_from(messages, definitions, offered, always, self.counts)
 
     def explain(self, messages: Any, tools: Any) -> dict[str, dict[str, float]]:
@@ -124,7 +122,7 @@ class Selector:
         )
         ranking, offered = (
             self.select(conversation, tools).ranking,
-            self._tool_sets.read(tool_list(tools)),
+            self._catalogs.read(tool_list(tools)).tools,
         )
         if not ranking:
             return {}
@@ -138,7 +136,7 @@ class Selector:
         """
         if not isinstance(messages, Conversation):
             messages = read_conversation(messages)
-        offered, earlier, step = self._tool_sets.read(tool_list(tools)), list[Names](), 0
+        offered, earlier, step = self._catalogs.read(tool_list(tools)).tools, list[Names](), 0
         for message in messages.messages:
             if message.role != "system":
                 step = hash((step, message, message.ids))
@@ -148,25 +146,6 @@ class Selector:
                 if is_new:
                     self.counts.add(Sighting.of(earlier, calls, time.time()))
                 earlier.append(calls)
-
-    def expect(
-        self,
-        conversation: Conversation,
-        definitions: list[Any],
-        tools: ToolSet,
-        always: Collection[str],
-        counts: Counts | None,
-    ) -> None:
-        """Selects now for the step after the last calls. Never if that costs a model call."""
-        seen = self._prepared.get(tools)
-        if not (seen and seen.whole) or self.artifact.method == "less-is-more":
-            return
-        for result in likely_results(conversation):
-            later = Conversation((*conversation.messages, result))
-            step = gist(later, seen.whole), seen, (*always,), counts
-            selection = self.select_from(later, definitions, tools, always, counts)
-            with self._lock:
-                self._expected[hash(step)] = selection
 
     def select_from(
         self,
@@ -186,11 +165,6 @@ class Selector:
         )
         try:
             catalog = seen.catalog(embedding_seconds)
-            if self._expected:
-                step = gist(conversation, catalog), seen, (*always,), counts
-                with self._lock:
-                    if selection := self._expected.pop(hash(step), None):
-                        return selection
             if catalog.by_words:
                 words = self._untrained.rank(conversation, catalog)
                 ranking = replace(words, shown=np.ones_like(words.shown), reason=Reason.NEW_CATALOG)

@@ -1,6 +1,7 @@
 """JSON values as plain Python data."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -26,20 +27,32 @@ def filled(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value or type(value) in (int, float)}
 
 
-def loaded(content: bytes | str, **options: Any) -> Any:
-    """As `json.loads` with these options, which is slower and so gets only what msgspec refuses."""
+class _Unusual(float):
+    """Marks a number such as NaN, so that msgspec refuses it and does not write it as null."""
+
+
+def loaded(content: bytes | str, number: Callable[[str], float] = _Unusual) -> Any:
+    """Parses JSON. What msgspec refuses goes to `json`, which reads floats with `number`."""
     try:
         return msgspec.json.decode(content)
     except ValueError:
-        return json.loads(content, **options)
+        return json.loads(content, parse_constant=number, parse_float=number)
 
 
 def utf8_json(value: object) -> bytes:
-    """Quicker than `compact_json`, but only for what `parse_json` read: NaN would become null."""
+    """Writes JSON as UTF-8, several times as fast as `compact_json`."""
     try:
         return msgspec.json.encode(value)
     except (TypeError, UnicodeEncodeError):  # A library caller's own type, or half an emoji.
         return compact_json(value).encode()
+
+
+def reply_json(value: object) -> bytes:
+    """Escapes the Unicode line breaks, at which some clients would split a stream's line."""
+    content = utf8_json(value)
+    for character in "\x85\u2028\u2029":
+        content = content.replace(character.encode(), b"\\u%04x" % ord(character))
+    return content
 
 
 def compact_json(value: object) -> str:

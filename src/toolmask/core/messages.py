@@ -6,7 +6,6 @@ from typing import Literal
 from msgspec import Struct, field
 
 from toolmask.core.json_data import Json
-from toolmask.core.memo import per_catalog
 from toolmask.core.model import Usage
 from toolmask.core.values import replace
 
@@ -78,6 +77,9 @@ class Definition(Struct, frozen=True):
     takes_text: bool = False
 
 
+Tools = tuple[Definition | CachePoint, ...]
+
+
 class Output(Struct, frozen=True):
     """An answer in JSON. Any object will do, if there is no schema."""
 
@@ -90,7 +92,7 @@ class Output(Struct, frozen=True):
 class Request(Struct, frozen=True):
     turns: tuple[Turn, ...]
     system: tuple[Text | CachePoint, ...] = ()
-    tools: tuple[Definition | CachePoint, ...] = ()
+    tools: Tools = ()
     choice: Literal["auto", "none", "any"] = "auto"
     chosen: str = ""
     """With the choice `any`: the one tool that must be called."""
@@ -119,8 +121,7 @@ class Request(Struct, frozen=True):
         return definitions(self.tools)
 
 
-@per_catalog
-def definitions(tools: tuple[Definition | CachePoint, ...]) -> list[Definition]:
+def definitions(tools: Tools) -> list[Definition]:
     return [tool for tool in tools if isinstance(tool, Definition)]
 
 

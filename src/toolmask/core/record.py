@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
@@ -89,8 +89,6 @@ class Record:
     started_at: float = field(default_factory=time.time, repr=False)
     aws_calls: list[AwsCall] = field(default_factory=list, repr=False)
     spans: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
-    afterwards: Callable[[], None] | None = field(default=None, repr=False)
-    """What is best done once the client has its answer."""
 
     def fields(self) -> Json:
         """Those that are logged, and that apply."""

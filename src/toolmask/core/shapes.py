@@ -17,7 +17,7 @@ _KINDS: dict[type, str] = {dict: "an object", list: "an array", str: "a string"}
 def parse_json(data: str | bytes, source: str, depth: int = 0) -> Any:
     """`depth` is how deep it lies in its source."""
     try:
-        value = loaded(data, parse_constant=_finite, parse_float=_finite)
+        value = loaded(data, _finite)
     except RecursionError:
         raise _too_deep(source) from None
     except ValueError as error:

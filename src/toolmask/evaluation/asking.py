@@ -138,7 +138,7 @@ class _Asker:
             if not _is_fault_of_the_step(error):
                 raise
             calls, failure = [], str(error)
-        ended, offered = time.monotonic(), self._gateway.tool_sets.read(question.tools)
+        ended, offered = time.monotonic(), self._gateway.catalogs.read(question.tools).tools
         made = [
             (call, offered.by_name[call.name]) for call in calls if call.name in offered.by_name
         ]

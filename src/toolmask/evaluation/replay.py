@@ -14,7 +14,7 @@ from toolmask.core.tool import Names, ToolSet
 from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Rules
 from toolmask.policy.situation import Situation
-from toolmask.protocols.tool_sets import ToolSets
+from toolmask.protocols.catalogs import Catalogs
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.selector import Selector
 from toolmask.stores.counts import Owner
@@ -61,14 +61,14 @@ class Moment:
 class Replay:
     def __init__(self, selector: Selector, terms: Terms) -> None:
         self._selector, self._terms = selector, terms
-        self._tool_sets, self._random = ToolSets(), random.Random(0)
+        self._catalogs, self._random = Catalogs(), random.Random(0)
         self._owners: dict[str, Owner] = {}
         self._counts: dict[str, Counts] = defaultdict(Counts)
 
     def moments(self, logs: Iterable[Logged]) -> Iterator[Moment]:
         for number, logged in enumerate(logs):
             definitions = self._terms.tools or logged.tools or _NO_TOOLS
-            if (tools := self._tool_sets.read(definitions)).names:
+            if (tools := self._catalogs.read(definitions).tools).names:
                 yield from self._conversation(number, logged, definitions, tools)
 
     def _conversation(

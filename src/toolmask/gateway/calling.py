@@ -15,7 +15,7 @@ from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer
-from toolmask.core.threads import in_thread, quickly
+from toolmask.core.threads import in_thread
 from toolmask.gateway.delivery import Answer, Delivery
 from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.preparing import Prepared, prepare
@@ -121,7 +121,7 @@ class Calls:
     async def _prepared(self, state: State) -> tuple[State, Prepared]:
         try:
             work = partial(prepare, self.plan, state, self._upstream, self._held)
-            return state, await quickly(work, self.plan.call.is_small)
+            return state, await in_thread(work)
         except Exception as error:
             if not state.mask.layout:
                 raise

@@ -66,7 +66,7 @@ async def _with_tools_hidden(
     """None if the request would go as it is."""
     planner = gateway.planner
     try:
-        request = await in_thread(partial(Request.read, call, caller_key, gateway.tool_sets))
+        request = await in_thread(partial(Request.read, call, caller_key, gateway.catalogs))
         if not request.tools.names:
             return None
         plan = await planner.plan(request, live, record, is_counted=True)

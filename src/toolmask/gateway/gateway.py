@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
-from toolmask.core.threads import quickly
+from toolmask.core.threads import in_thread
 from toolmask.core.values import replace
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
@@ -20,13 +20,13 @@ from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.recording import session_of
 from toolmask.gateway.request import Request
 from toolmask.protocols.bridge import ModelCall
-from toolmask.protocols.tool_sets import ToolSets
+from toolmask.protocols.catalogs import Catalogs
 
 
 class Gateway(Struct, frozen=True):
     planner: Planner
     capture: Capture | None = None
-    tool_sets: ToolSets = field(default_factory=ToolSets)
+    catalogs: Catalogs = field(default_factory=Catalogs)
 
     async def answer(
         self, call: ModelCall, caller_key: str, delivery: Delivery, record: Record
@@ -36,9 +36,7 @@ class Gateway(Struct, frozen=True):
         # A body with two `model` fields must not let the service choose the other one.
         is_limited = planner.models.allowed or live.release.models
         call = replace(call, model=model, content=None if is_limited else call.content)
-        request = await quickly(
-            partial(Request.read, call, caller_key, self.tool_sets), call.is_small
-        )
+        request = await in_thread(partial(Request.read, call, caller_key, self.catalogs))
         plan = await planner.plan(request, live, record)
         calls = Calls(plan, planner, delivery, record)
         try:
@@ -54,8 +52,6 @@ class Gateway(Struct, frozen=True):
         if request.history:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(calls.usage, outcome.left_out)
-        if outcome.calls and plan.is_ranked:
-            record.afterwards = partial(planner.expect, plan, delivery.text, outcome.calls)
 
     async def _remember(
         self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record

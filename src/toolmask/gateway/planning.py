@@ -7,11 +7,9 @@ from functools import partial
 from cachetools import LRUCache, TTLCache
 from msgspec import Struct, field
 
-from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Carrier, Layout
-from toolmask.core.messages import Call
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
@@ -56,7 +54,6 @@ class Plan(Struct, frozen=True):
     recalled: Recalled
     live: LiveRelease
     counts: Counts | None
-    is_ranked: bool
 
 
 class Planner(Struct, frozen=True):
@@ -111,7 +108,7 @@ class Planner(Struct, frozen=True):
         situation = replace(situation, draw=1 if is_counted else random.random())
         policy = policy_for(self.rules, self._policy(situation, live))
         account = self._account(request.caller_key, situation)
-        if not is_ranked and (is_ranked := policy.needs_ranking(situation, account)):
+        if not is_ranked and policy.needs_ranking(situation, account):
             situation = replace(situation, selection=await ranked())
         record.model, record.policy = situation.model, policy.rules.policy
         if not situation.profile.is_known:
@@ -144,7 +141,7 @@ class Planner(Struct, frozen=True):
             avoided=self._quirks.get((request.caller_key, situation.model), frozenset()),
         )
         state = State(situation, mask, not request.has_several_choices)
-        return Plan(request, policy, state, call, account, recalled, live, counts, is_ranked)
+        return Plan(request, policy, state, call, account, recalled, live, counts)
 
     async def afresh(self, plan: Plan, state: State, record: Record) -> tuple[Plan, State]:
         """Starts hiding after the service has refused reasoning, if none of it can be valid."""
@@ -157,7 +154,7 @@ class Planner(Struct, frozen=True):
         if not (mask := plan.policy.first(situation, plan.account)).layout:
             return plan, state
         state = replace(state, situation=situation, mask=mask)
-        return replace(plan, state=state, is_ranked=True), state
+        return replace(plan, state=state), state
 
     async def _recalled(self, request: Request, record: Record) -> Recalled:
         if not (history := request.history):
@@ -179,17 +176,6 @@ class Planner(Struct, frozen=True):
     ) -> Selection:
         offered = request.definitions, request.tools, self._required(request)
         return await self.selector(live).recorded(request.conversation, *offered, counts, record)
-
-    def expect(self, plan: Plan, text: str, calls: Sequence[Call]) -> None:
-        """The next request will hold this answer."""
-        request, messages = plan.request, plan.request.conversation.messages
-        said = Message("assistant", text.strip(), tuple(call.name for call in calls))
-        later, required = Conversation((*messages, said)), plan.state.situation.required
-        self.selector(plan.live).ahead(
-            lambda selector: selector.expect(
-                later, request.definitions, request.tools, required, plan.counts
-            )
-        )
 
     def _account(self, caller_key: str, situation: Situation) -> Account:
         key = caller_key, situation.model, situation.tools.digest

@@ -11,15 +11,14 @@ from toolmask.core.json_data import Json
 from toolmask.core.keys import key_name
 from toolmask.core.prompt import Prompt
 from toolmask.core.selection import Reason
-from toolmask.core.threads import needs_thread
 from toolmask.core.tool import NO_TOOLS, Names, ToolSet
 from toolmask.gateway import finder
 from toolmask.policy.situation import Mask
 from toolmask.protocols.base import Thinking
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.caching import caches_for_an_hour
-from toolmask.protocols.tool_sets import ToolSets
-from toolmask.protocols.tools import tool_list
+from toolmask.protocols.catalogs import Catalogs
+from toolmask.protocols.tools import within_limit
 from toolmask.protocols.transcript import Transcript
 from toolmask.sessions.earlier_formats import EarlierSteps
 from toolmask.sessions.keys import History
@@ -56,10 +55,10 @@ class Request(Struct, frozen=True):
     __repr__ = object.__repr__  # It holds secrets.
 
     @classmethod
-    def read(cls, call: ModelCall, caller_key: str, tool_sets: ToolSets) -> "Request":
+    def read(cls, call: ModelCall, caller_key: str, catalogs: Catalogs) -> "Request":
         """We are never stricter than the service: what we cannot read is for it to judge."""
         try:
-            return cls.readable(call, caller_key, tool_sets)
+            return cls.readable(call, caller_key, catalogs)
         except LimitError:
             raise
         except Exception as error:
@@ -68,10 +67,13 @@ class Request(Struct, frozen=True):
             return cls(call, caller_key, Reason.UNREADABLE_REQUEST)
 
     @classmethod
-    def readable(cls, call: ModelCall, caller_key: str, tool_sets: ToolSets) -> "Request":
+    def readable(cls, call: ModelCall, caller_key: str, catalogs: Catalogs) -> "Request":
         protocol, body = call.protocol, call.body
-        definitions = tool_list(protocol.tools(body))
-        tools, conversation = tool_sets.read(definitions), protocol.conversation(body)
+        definitions = within_limit(protocol.tools(body))
+        tools, conversation = (
+            catalogs.read(definitions, call.catalog).tools,
+            protocol.conversation(body),
+        )
         chosen = tuple(protocol.chosen_tools(body))
         transcript, left_alone = protocol.transcript(body), protocol.reason_to_leave(body)
         in_play = NO_TOOLS if left_alone else tools
@@ -109,7 +111,6 @@ class Request(Struct, frozen=True):
         return EarlierSteps(self.caller_key, self.call.model, *read)
 
     def body_showing(self, body: Json, mask: Mask, finder_name: str | None) -> Json:
-        needs_thread()  # Nothing is remembered of such a list.
         tools, protocol = self.tools.by_name, self.call.protocol
         places = {tool.position for tool in tools.values()}
         entries = [[] if i in places else [entry] for i, entry in enumerate(self.definitions)]

@@ -15,6 +15,7 @@ from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
 from toolmask.core.values import replace
 from toolmask.gateway.gateway import Gateway
+from toolmask.protocols.catalogs import Catalog
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list
 from toolmask.sessions.keys import keyed_hash
@@ -23,7 +24,9 @@ _MOST_NEW_CALLS = 8
 _NEW_CATALOG_SECONDS = 2  # All tools would be no answer here.
 
 
-async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) -> Json:
+async def select(
+    gateway: Gateway, body: Json, parsed: Catalog | None, caller_key: str, record: Record
+) -> Json:
     planner, session_id = gateway.planner, body.get("session_id")
     if session_id is not None and not expect(session_id, str, "session_id"):
         raise InputError("session_id is empty")
@@ -34,7 +37,7 @@ async def select(gateway: Gateway, body: Json, caller_key: str, record: Record) 
             keyed_hash(caller_key, "session", session_id),
             keyed_hash(caller_key, session_id, sent.request),
         )
-        return sent, definitions, gateway.tool_sets.read(definitions), key, turn
+        return sent, definitions, gateway.catalogs.read(definitions, parsed).tools, key, turn
 
     sent, definitions, tools, key, turn = await in_thread(read)
     history = await planner.sessions.thin_steps(key, record) if session_id else []

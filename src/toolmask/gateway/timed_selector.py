@@ -1,8 +1,7 @@
 """Selection as a request needs it: in time, and with every tool if anything goes wrong."""
 
 import logging
-import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -14,10 +13,9 @@ from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
 from toolmask.gateway.live import LiveRelease
 from toolmask.selection.counts import Counts
-from toolmask.selector import Selector
 
 _log = logging.getLogger("toolmask")
-_THREADS, _AHEAD = Threads(32, "select"), threading.Semaphore(2)
+_THREADS = Threads(32, "select")
 
 
 class TimedSelector:
@@ -29,11 +27,6 @@ class TimedSelector:
     def waiting(self, seconds: float) -> "TimedSelector":
         """One that waits at least so long for a new catalog."""
         return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
-
-    def ahead(self, work: Callable[[Selector], None]) -> None:
-        """Beside the requests, and only if there is time to spare."""
-        if (selector := self._live.selector) and _AHEAD.acquire(blocking=False):
-            _THREADS.start(partial(work, selector)).add_done_callback(lambda _: _AHEAD.release())
 
     async def select(
         self,

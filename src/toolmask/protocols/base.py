@@ -13,7 +13,18 @@ from msgspec import Struct
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, summed
-from toolmask.core.messages import Call, Event, Frame, Origin, Reply, Request, Said, Stop, Text
+from toolmask.core.messages import (
+    Call,
+    Event,
+    Frame,
+    Origin,
+    Reply,
+    Request,
+    Said,
+    Stop,
+    Text,
+    Tools,
+)
 from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
@@ -335,11 +346,19 @@ class Protocol(ABC):
         return True
 
     @abstractmethod
-    def decode_request(self, body: Json) -> Request:
+    def decode_tools(self, body: Json) -> Tools: ...
+
+    @abstractmethod
+    def encode_tools(self, tools: Tools, /) -> list[Json]: ...
+
+    @abstractmethod
+    def decode_request(self, body: Json, tools: Tools | None = None) -> Request:
         """Refuses, by name, a field that would change the answer and has no neutral form."""
 
     @abstractmethod
-    def encode_request(self, request: Request, profile: ModelProfile) -> Json:
+    def encode_request(
+        self, request: Request, profile: ModelProfile, tools: list[Json] | None = None
+    ) -> Json:
         """Of a request that has been fitted to this protocol."""
 
     @abstractmethod

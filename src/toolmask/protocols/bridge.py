@@ -3,32 +3,32 @@
 The same protocol on both sides: patch and forward. Otherwise: decode, then encode.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct, field
 
 from toolmask.core.errors import Fault
-from toolmask.core.json_data import Json, loaded
-from toolmask.core.memo import per_catalog
+from toolmask.core.json_data import Json, loaded, utf8_json
 from toolmask.core.messages import (
     Call,
-    Definition,
     End,
     Event,
     Frame,
     PartEnd,
     PartStart,
+    Tools,
     as_events,
     assembled,
+    definitions,
 )
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.values import replace
 from toolmask.protocols.appending import Appended, Appending
 from toolmask.protocols.base import Address, Protocol
-from toolmask.protocols.bodies import written
-from toolmask.protocols.fitting import fitted
-from toolmask.protocols.renaming import Renaming, qualified
+from toolmask.protocols.catalogs import Catalog
+from toolmask.protocols.fitting import fitted, fitted_tools
+from toolmask.protocols.renaming import RenamedTools, Renaming, qualified
 from toolmask.protocols.turns import paired
 
 
@@ -39,8 +39,8 @@ class ModelCall(Struct, frozen=True):
     """In the client's protocol, so that fields we do not know survive."""
     content: bytes | None = None
     """That body as it came, to be sent if nothing is changed."""
-    is_small: bool = False
-    """Whether it is so quick to read that it needs no thread."""
+    catalog: Catalog | None = None
+    """The list of tools in that body."""
     streams: bool = False
     headers: Mapping[str, str] = field(default_factory=dict)
     """The client's, of which its protocol's own go to a service of that protocol."""
@@ -67,9 +67,18 @@ class ModelCall(Struct, frozen=True):
         }
 
 
-@per_catalog
-def _strict(tools: Sequence[object]) -> list[str]:
-    return [qualified(t.namespace, t.name) for t in tools if isinstance(t, Definition) and t.strict]
+class _TranslatedTools:
+    """A list of tools in each form between the client's and the upstream's."""
+
+    def __init__(self, decoded: Tools, target: Protocol, profile: ModelProfile) -> None:
+        is_claudes = target.origin == "claude"
+        self.decoded, self.renamed = decoded, RenamedTools(decoded, is_claudes)
+        self.fitted = (
+            fitted_tools(self.renamed.tools, profile) if is_claudes else self.renamed.tools
+        )
+        self.encoded = target.encode_tools(self.fitted)
+        strict = (qualified(t.namespace, t.name) for t in definitions(decoded) if t.strict)
+        self.unenforced = set(strict if is_claudes and not profile.strict_tools else ())
 
 
 class Bridge:
@@ -133,7 +142,7 @@ class Bridge:
         )
         self.dropped += ("anthropic-beta",) * (Fault.BETAS in self.curable & call.avoided)
         self.body = body
-        self.content = call.content if call.content and body is call.body else written(body)
+        self.content = call.content if call.content and body is call.body else utf8_json(body)
         self._reader, self._writer = target.reader(), call.protocol.writer(call.model, call.body)
         is_asked = call.protocol.asking_for_usage(call.body) is call.body
         self.hides_usage = not is_asked and (
@@ -143,17 +152,24 @@ class Bridge:
 
     def _translated(self, body: Json) -> Json:
         call, target = self.call, self._target
-        request = call.protocol.decode_request(body)
+        source, catalog, tools = call.protocol, call.catalog, None
+        if catalog and body is call.body and not source.is_restricted(body):
+            tools = catalog.translation(
+                (source.family, target.family, call.profile),
+                lambda: _TranslatedTools(source.decode_tools(body), target, call.profile),
+            )
+        request = source.decode_request(body, tools and tools.decoded)
+        if not (tools and tools.decoded == request.tools):
+            tools = _TranslatedTools(request.tools, target, call.profile)
         if call.alias and target.origin != "claude":  # They were meant for the model that it names.
             request = replace(request, claude_fields={}, top_k=None)
-        if target.origin == "claude" and not call.profile.strict_tools:
-            self.unenforced = set(_strict(request.tools))
-        request = replace(request, turns=tuple(paired(request.turns)))
-        self._renaming = Renaming(request, for_claude=target.origin == "claude")
+        self.unenforced = tools.unenforced
+        request = replace(request, turns=tuple(paired(request.turns)), tools=tools.fitted)
+        self._renaming = Renaming(request, tools.renamed)
         request = fitted(self._renaming.request, call.protocol, target, call.model, call.profile)
         self.dropped, self._keeps_one_call = request.dropped, request.one_call
         self.streams &= call.profile.streams_tools or not request.tools
-        return target.encode_request(request, call.profile)
+        return target.encode_request(request, call.profile, tools.encoded if request.tools else [])
 
     def reply(self, content: bytes) -> tuple[Json, bytes | None]:
         """A whole answer in the client's protocol, with its bytes if nothing was changed."""

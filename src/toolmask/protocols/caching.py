@@ -6,7 +6,6 @@ from typing import Any
 from msgspec import Struct
 
 from toolmask.core.json_data import Json
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import CachePoint
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
@@ -23,13 +22,8 @@ class Sections(Struct, frozen=True):
 
 def points(value: object) -> list[CachePoint]:
     """All those in a request of any protocol, or in a part of one."""
-    return _points_in(value if isinstance(value, list) else [value])
-
-
-@per_catalog
-def _points_in(entries: list[Any]) -> list[CachePoint]:
     found: list[CachePoint] = []
-    _collect(entries, found)
+    _collect(value if isinstance(value, list) else [value], found)
     return found
 
 
@@ -38,13 +32,9 @@ def _collect(entries: list[Any], found: list[CachePoint]) -> None:
         if isinstance(entry, dict):
             if "cache_control" in entry or "cachePoint" in entry:
                 found += point_on(entry)
-            for key, inner in entry.items():
-                if key not in _NESTED or type(inner) is str:
-                    continue
-                if type(inner) is list:
-                    _collect(inner, found)
-                else:
-                    found += points(inner)
+            for key in _NESTED.intersection(entry):
+                if type(inner := entry[key]) is not str:
+                    _collect(inner if type(inner) is list else [inner], found)
 
 
 def point_on(fields: Json) -> list[CachePoint]:
@@ -101,7 +91,7 @@ def placed(
         if wants_system and room > 0 and (instructions := marked(system, anywhere)):
             system, room = instructions, room - 1
         if depth >= CacheDepth.TOOLS and not in_tools and room > 0 and anywhere:
-            tools = per_catalog(marked)(tools, anywhere) or tools
+            tools = marked(tools, anywhere) or tools
     return Sections(tools, system, messages)
 
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 from toolmask.core.errors import InputError
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -13,6 +12,7 @@ from toolmask.core.messages import (
     Reasoning,
     Request,
     Result,
+    Tools,
     Turn,
 )
 from toolmask.core.profile import ModelProfile
@@ -54,7 +54,6 @@ def fitted(
         request,
         system=tuple(system),
         turns=tuple(turns.alternating(spoken, source.origin == "claude", profile.results_alone)),
-        tools=_tools(request.tools, profile),
         max_tokens=request.max_tokens or profile.max_tokens,
     )
 
@@ -63,10 +62,7 @@ def _is_point(part: object) -> bool:
     return isinstance(part, CachePoint)
 
 
-@per_catalog
-def _tools(
-    tools: tuple[Definition | CachePoint, ...], profile: ModelProfile
-) -> tuple[Definition | CachePoint, ...]:
+def fitted_tools(tools: Tools, profile: ModelProfile) -> Tools:
     def fit(tool: Definition) -> Definition:
         is_whole = not profile.plain_schemas
         schema = {k: v for k, v in tool.schema.items() if is_whole or k in _PLAIN_SCHEMA}

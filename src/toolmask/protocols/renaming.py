@@ -8,9 +8,7 @@ from typing import Any
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
-    CachePoint,
     Call,
     Definition,
     Delta,
@@ -20,6 +18,7 @@ from toolmask.core.messages import (
     PartStart,
     Request,
     Result,
+    Tools,
     Turn,
 )
 from toolmask.core.shapes import given, json_object, quoted, strings
@@ -53,9 +52,11 @@ def _key_alias(key: str) -> str:
     return key if _VALID_KEY.fullmatch(key) else alias(key)
 
 
-class _RenamedTools:
-    def __init__(self, tools: tuple[Definition | CachePoint, ...], for_claude: bool) -> None:
-        self._for_claude = for_claude
+class RenamedTools:
+    """`for_claude` also covers parameter names, schemas and ids."""
+
+    def __init__(self, tools: Tools, for_claude: bool) -> None:
+        self.for_claude = for_claude
         self.originals: dict[str, Definition] = {}
         self.keys: dict[str, dict[str, str]] = {}
         self.tools = tuple(self._tool(t) if isinstance(t, Definition) else t for t in tools)
@@ -66,7 +67,7 @@ class _RenamedTools:
             raise InputError(f"duplicate tool name {quoted(tool.name)}")
         self.originals[name] = tool
         schema: Json = _TEXT_SCHEMA if tool.takes_text else tool.schema
-        if self._for_claude:
+        if self.for_claude:
             where = f"the schema of {quoted(tool.name)}"
             schema = object_schema(schema, where)
             properties = schema["properties"] = given(schema, "properties", dict, where)
@@ -78,27 +79,15 @@ class _RenamedTools:
         return Definition(name, tool.description, schema, tool.strict)
 
 
-_renamed = per_catalog(_RenamedTools)
-
-
-@per_catalog
-def _renamed_tools(
-    tools: tuple[Definition | CachePoint, ...], for_claude: bool
-) -> tuple[Definition | CachePoint, ...]:
-    return _renamed(tools, for_claude).tools
-
-
 class Renaming:
-    """For one request. `for_claude` also covers parameter names, schemas and ids."""
+    """Renames the calls in one request, and restores those of its answer."""
 
-    def __init__(self, request: Request, for_claude: bool) -> None:
-        self._for_claude = for_claude
-        renamed = _renamed(request.tools, for_claude)
+    def __init__(self, request: Request, renamed: RenamedTools) -> None:
+        self._for_claude = renamed.for_claude
         self._originals, self._keys = renamed.originals, renamed.keys
         self._is_held = False
         self.request = replace(
             request,
-            tools=_renamed_tools(request.tools, for_claude),
             turns=tuple(Turn(t.role, tuple(map(self._part, t.parts))) for t in request.turns),
             chosen=request.chosen and alias(request.chosen),
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 from toolmask.core.errors import InputError, LimitError
 from toolmask.core.json_data import Json, compact_json
-from toolmask.core.memo import per_catalog
 from toolmask.core.shapes import expect, objects, optional, plain, quoted
 from toolmask.core.tokens import tokens_of
 from toolmask.core.tool import Tool
@@ -22,7 +21,6 @@ Server = tuple[str, list[Any]]
 """A name, and the definitions that go by it."""
 
 
-@per_catalog
 def tool_list(tools: Any) -> list[Any]:
     """The definitions in a list, a `tools/list` response, a request, or a list of servers."""
     return joined(servers(tools, ""))
@@ -47,9 +45,8 @@ def servers(tools: Any, name: str) -> list[Server]:
     return [(name, list(tools))]
 
 
-@per_catalog
 def has_field(tools: object, name: str) -> bool:
-    return any(tool.get(name) for tool, _ in objects(tools, "tools"))
+    return any(type(tool) is dict and tool.get(name) for tool in optional(tools, list, "tools"))
 
 
 def _is_server(entry: object) -> bool:
@@ -60,8 +57,7 @@ def _is_server(entry: object) -> bool:
 
 def joined(listings: list[Server]) -> list[Any]:
     """One catalog. A name that several servers have becomes `server__name` in each."""
-    if (count := sum(len(definitions) for _, definitions in listings)) > MAX_TOOLS:
-        raise LimitError(f"{count:,} tools are over the limit of {MAX_TOOLS:,}")
+    within_limit([each for _, definitions in listings for each in definitions])
     if len(listings) == 1:
         return listings[0][1]
     distinct = {compact_json(listing): listing for listing in listings}.values()
@@ -72,6 +68,12 @@ def joined(listings: list[Server]) -> list[Any]:
         names = {t.position: f"{prefix}__{t.name}" for t in tools if owners[t.name] > 1}
         catalog += [_renamed(e, names[i]) if i in names else e for i, e in enumerate(entries)]
     return catalog
+
+
+def within_limit(definitions: list[Any]) -> list[Any]:
+    if len(definitions) > MAX_TOOLS:
+        raise LimitError(f"{len(definitions):,} tools are over the limit of {MAX_TOOLS:,}")
+    return definitions
 
 
 def _prefixes(names: Iterable[str]) -> Iterator[str]:

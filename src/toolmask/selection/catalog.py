@@ -9,7 +9,6 @@ import numpy as np
 from cachetools import LRUCache
 from msgspec import Struct
 
-from toolmask.core.threads import needs_thread
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
@@ -23,7 +22,6 @@ _CACHED_MATCH_BYTES, _ENTRY_BYTES = 64 * 2**20, 2500
 _MESSAGE_CHARS, _TOOL_CHARS, _CATALOG_CHARS = 200_000, 50_000, 8_000_000
 _SCHEMA_DEPTH = 8
 _FIRST_INDEX_CHARS = 50_000  # Of all descriptions, while a request waits for a new catalog.
-_QUICK_BYTES = 50_000  # What is larger is worked out on a thread.
 _NO_VECTOR = np.zeros(1, np.float32)
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
 _LOOKUP_VERBS = frozenset(
@@ -59,8 +57,6 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
     with _LOCK:
         entry = _REMEMBERED.get(key)
     if entry is None:
-        if size > _QUICK_BYTES:
-            needs_thread()
         entry = work_out(), size + _ENTRY_BYTES
         with _LOCK:
             _REMEMBERED[key] = entry
@@ -148,9 +144,7 @@ class Catalog:
         """Of a request: the scores of each of its clauses, and what ToolKinds finds in it."""
 
         def work_out() -> tuple[Floats, Floats]:
-            needs_thread()
-            if len(parts := clauses(text) if by_clause else [text]) > 1 and not self.by_words:
-                self._encoder.embed_ahead([passage for part in parts for passage in passages(part)])
+            parts = clauses(text) if by_clause else [text]
             whole, scores = self.match(text), np.array([self.match(part).scores for part in parts])
             return scores, self.kinds.asked_for(whole.text, whole.words)
 

@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 import tokenizers
-from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from toolmask.core.cache import SharedCache
-from toolmask.core.threads import Threads, needs_thread
 from toolmask.selection.encoder_files import EncoderFiles
 from toolmask.selection.shared_vectors import SharedVectors
 
@@ -30,7 +28,6 @@ _IDENTIFIER = re.compile(r"(?<![!-~])[!-~]*[0-9@/_][!-~]*")
 _WORD_OR_FOREIGN_LETTER = re.compile(r"[a-zà-ɏ]{4,}|[^\W\d_a-zà-ɏ]")
 _LOADED: dict[str, tuple[Any, Any]] = {}
 _LOADING = threading.Lock()
-_AHEAD = Threads(2, "embed")
 
 
 class Encoder:
@@ -50,18 +47,8 @@ class Encoder:
         self._session, self._tokenizer = _load_once(files) if files.spec.published else _load(files)
         self._input_names = [node.name for node in self._session.get_inputs()]
         self.embed = lru_cache(maxsize=_CACHED_TEXTS)(self._known_or_encoded)
-        # A thread that wants a text which another is embedding waits for that one.
-        once = cached(LRUCache[str, Floats](_CACHED_MESSAGES), str, condition=threading.Condition())
-        self._message_vector = once(self._encode_message)
+        self.embed_message = lru_cache(maxsize=_CACHED_MESSAGES)(self._encode_message)
         self._shared = SharedVectors(cache, files, len(self.encode(""))) if cache else None
-
-    def embed_message(self, text: str) -> Floats:
-        needs_thread()
-        return self._message_vector(text)
-
-    def embed_ahead(self, texts: Sequence[str]) -> None:
-        """On another core, from the last, while the caller goes through them from the first."""
-        _AHEAD.start(lambda: [*map(self.embed_message, reversed(texts))])
 
     def knows(self, texts: Iterable[str]) -> bool:
         return bool(self._known) and all(text_id(text) in self._known for text in texts)
@@ -78,7 +65,6 @@ class Encoder:
 
     def shared(self, kind: str, text: str, work_out: Callable[[], Floats]) -> Floats:
         """Rows of vectors that follow from `text`, which another replica may have worked out."""
-        needs_thread()
         return self._shared.rows(kind, text, work_out) if self._shared else work_out()
 
     def _known_or_encoded(self, text: str) -> Floats:

@@ -11,7 +11,6 @@ from itertools import chain
 
 import numpy as np
 
-from toolmask.core.threads import needs_thread
 from toolmask.core.tool import ToolSet
 from toolmask.selection.catalog import Catalog, catalog_texts
 from toolmask.selection.encoder import Encoder, Floats
@@ -38,7 +37,6 @@ class Prepared:
         """If the vectors are not there within `seconds`, one that matches by words alone."""
         if self.whole:
             return self.whole
-        needs_thread()
         with self._lock:
             if seconds is None or self._encoder.knows(catalog_texts(self._tools)):
                 return self.whole or self._embed(is_awaited=True)

@@ -142,20 +142,6 @@ def _by_clause(scores: Floats, turn: list[int]) -> Floats:
     return np.asarray(np.log1p(rows * chances.shape[1]) / 4, np.float32)
 
 
-def gist(conversation: Conversation, catalog: Catalog) -> int:
-    """Equal for conversations that rank alike. Little of a tool's result bears on that."""
-    spoken = [(m.role, m.text, m.calls) for m in conversation.messages if m.role in _SPEAKERS]
-    named, last = frozenset(_named(conversation, catalog)), conversation.messages[-1]
-    return hash((*spoken, named, last.failed, _is_trouble(last)))
-
-
-def likely_results(conversation: Conversation) -> list[Message]:
-    """One for each way in which the next call may well end: in success, or as a recent one has."""
-    troubled = filter(_is_trouble, conversation.messages[-_RECENT_MESSAGES:])
-    failures = (Message("tool", "error", failed=result.failed) for result in troubled)
-    return [Message("tool"), *dict.fromkeys(failures)]
-
-
 def _is_trouble(message: Message) -> bool:
     """Tools often report an error as an ordinary result."""
     text = ends(message.text, _RESULT_CHARS) if message.role == "tool" else ""

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from toolmask.core.errors import InputError, RequestError
-from toolmask.core.json_data import Json, compact_json
+from toolmask.core.json_data import Json, compact_json, reply_json
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.shapes import expect, quoted
 from toolmask.core.threads import in_thread
@@ -19,8 +19,8 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.relay import Relay
 from toolmask.gateway.select_route import select
 from toolmask.protocols.base import Address, Protocol
-from toolmask.protocols.bodies import written_reply
 from toolmask.protocols.bridge import ModelCall
+from toolmask.protocols.catalogs import Catalog
 from toolmask.protocols.messages.view import INVOKE
 from toolmask.protocols.model_lists import model_entry, model_list
 from toolmask.protocols.responses.view import RESPONSES
@@ -41,9 +41,15 @@ class Handlers(Struct, frozen=True):
         self, protocol: Protocol, streams: bool | None, incoming: Incoming
     ) -> Response | None:
         """`streams` is None where the body says."""
-        return await self._answer(
-            _call(protocol, streams, incoming, await incoming.body()), incoming
-        )
+        return await self._answer(await self._read(protocol, streams, incoming), incoming)
+
+    async def _read(
+        self, protocol: Protocol, streams: bool | None, incoming: Incoming
+    ) -> ModelCall:
+        return _call(protocol, streams, incoming, *await self._body(incoming))
+
+    async def _body(self, incoming: Incoming) -> tuple[Json, Catalog | None]:
+        return await in_thread(lambda: self.gateway.catalogs.read_body(incoming.content))
 
     async def _answer(self, call: ModelCall, incoming: Incoming) -> Response | None:
         if call.streams:
@@ -54,13 +60,13 @@ class Handlers(Struct, frozen=True):
         whole = WholeDelivery()
         async with incoming.keeping_alive(self.waits):
             await self.gateway.answer(call, incoming.caller.key, whole, incoming.record)
-        return Response(whole.content or written_reply(whole.reply), media_type="application/json")
+        return Response(whole.content or reply_json(whole.reply), media_type="application/json")
 
     async def invoke(self, streams: bool, incoming: Incoming) -> Response | None:
-        body: Json = {}
+        body, catalog = Json(), None
         with suppress(InputError):
-            body = await incoming.body()
-        call, planner = _call(INVOKE, streams, incoming, body), self.gateway.planner
+            body, catalog = await self._body(incoming)
+        call, planner = _call(INVOKE, streams, incoming, body, catalog), self.gateway.planner
         if INVOKE.takes(body):
             return await self._answer(call, incoming)
         route = self._own_route(INVOKE, "InvokeModel with a body that is not Anthropic's Messages")
@@ -83,7 +89,7 @@ class Handlers(Struct, frozen=True):
         if not _STORED.fullmatch(path := request.scope["path"].partition("/v1/")[2]):
             await self.no_route(incoming)
         route = self._own_route(RESPONSES, "a request for what the service has stored")
-        body = await incoming.body() if incoming.content else {}
+        body, _ = await self._body(incoming) if incoming.content else ({}, None)
         call = _call(RESPONSES, False, incoming, body)
         if call.model:
             _, model = await self.gateway.planner.admit(
@@ -116,7 +122,7 @@ class Handlers(Struct, frozen=True):
                 await incoming.write(data)
 
     async def count(self, protocol: Protocol, incoming: Incoming) -> Response:
-        call = _call(protocol, False, incoming, await incoming.body())
+        call = await self._read(protocol, False, incoming)
         reply, is_estimate = await count_tokens(
             self.gateway, call, incoming.caller.key, incoming.record
         )
@@ -126,7 +132,7 @@ class Handlers(Struct, frozen=True):
 
     async def select(self, incoming: Incoming) -> Response:
         answer = await select(
-            self.gateway, await incoming.body(), incoming.caller.key, incoming.record
+            self.gateway, *await self._body(incoming), incoming.caller.key, incoming.record
         )
         return await in_thread(lambda: json_response(answer))
 
@@ -166,7 +172,13 @@ class Handlers(Struct, frozen=True):
         )
 
 
-def _call(protocol: Protocol, streams: bool | None, incoming: Incoming, body: Json) -> ModelCall:
+def _call(
+    protocol: Protocol,
+    streams: bool | None,
+    incoming: Incoming,
+    body: Json,
+    catalog: Catalog | None = None,
+) -> ModelCall:
     named, asks_to_stream = protocol.named_model(body)
     model = incoming.request.path_params.get("model", named)
     # Some servers have one model, and take a request that names none.
@@ -180,7 +192,7 @@ def _call(protocol: Protocol, streams: bool | None, incoming: Incoming, body: Js
         model=model,
         body=body,
         content=incoming.content if is_plain else None,
-        is_small=incoming.is_small,
+        catalog=catalog,
         streams=asks_to_stream if streams is None else streams,
         headers=_joined(incoming.request.headers.items()),
         credentials=incoming.caller.upstream_credentials,

@@ -18,10 +18,8 @@ from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Frame
 from toolmask.core.record import CURRENT, Record
-from toolmask.core.threads import in_thread, quickly
 from toolmask.core.waits import Waits
 from toolmask.protocols.base import Protocol
-from toolmask.protocols.bodies import read_body
 from toolmask.server.access import Access, Caller
 from toolmask.transports.framing import SSE, Framing
 
@@ -40,14 +38,7 @@ class Incoming:
         self.request, self.record, self.framing, self._send = request, record, framing, send
         self.caller = Caller("", {})
         self.content = b""
-        self.is_streaming, self.is_padded, self.is_small = False, False, True
-
-    async def body(self) -> Json:
-        def as_large(read: Callable[[], Json]) -> Awaitable[Json]:
-            self.is_small = False
-            return in_thread(read)
-
-        return await quickly(lambda: read_body(self.content), otherwise=as_large)
+        self.is_streaming = self.is_padded = False
 
     @asynccontextmanager
     async def keeping_alive(self, waits: Waits) -> AsyncIterator[None]:
@@ -132,8 +123,6 @@ class Endpoint(Struct, frozen=True):
         else:
             last = self._error_frame(failure) if failure else self.protocol.end
             await incoming.write(self.framing.write(last) if last else b"", is_last=True)
-        if record.afterwards:
-            record.afterwards()
 
     async def _handled(self, incoming: Incoming) -> Response | None:
         """Once the body is read, the only message left to receive is that the client has gone."""

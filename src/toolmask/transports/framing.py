@@ -5,20 +5,17 @@ import struct
 import zlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Protocol
 
 import httpx2
-from botocore.eventstream import EventStreamHeaderParser
+from botocore.eventstream import EventStreamBuffer, ParserError
 
 from toolmask.core.errors import RequestError, reading_reply
-from toolmask.core.json_data import Json, compact_json, loaded
+from toolmask.core.json_data import Json, loaded, reply_json, utf8_json
 from toolmask.core.messages import Frame
-from toolmask.protocols.bodies import written_reply
 
 _STRING_HEADER = 7
-_PRELUDE_BYTES, _MOST_EVENT_BYTES = 12, 25 * 2**20
-_GARBLED = "the model service's stream is garbled"
 
 
 class Framing(Protocol):
@@ -93,41 +90,24 @@ SSE, EVENT_STREAM, CHUNKS = ServerSentEvents(), EventStream(), Chunks()
 
 
 async def aws_events(response: httpx2.Response) -> AsyncGenerator[tuple[str, bytes, bool]]:
-    """The name and payload of each, and whether it is an exception."""
-    waiting = bytearray()  # botocore's own buffer takes longer than all else that an event needs.
+    """Yields the name and payload of each event, and whether it is an exception."""
+    buffer = EventStreamBuffer()
     async for data in response.aiter_bytes():
-        waiting += data
-        while len(waiting) >= _PRELUDE_BYTES:
-            size, headers_size = struct.unpack(">II", _verified(waiting[:_PRELUDE_BYTES]))
-            if not _PRELUDE_BYTES + headers_size + 4 <= size <= _MOST_EVENT_BYTES:
-                raise RequestError(502, _GARBLED)
-            if len(waiting) < size:
-                break
-            content = _verified(waiting[:size])[_PRELUDE_BYTES:]
-            del waiting[:size]
-            name, message = _read_headers(content[:headers_size])
-            yield name, content[headers_size:] or message, bool(message)
+        buffer.add_data(data)
+        try:
+            for event in buffer:
+                kind, headers = event.headers.get(":message-type"), event.headers
+                name = headers.get(f":{kind}-type") or headers.get(":error-code") or ""
+                message = {"message": headers.get(":error-message")}
+                yield (
+                    name,
+                    event.payload or (b"" if kind == "event" else utf8_json(message)),
+                    kind != "event",
+                )
+        except (LookupError, ParserError, ValueError, struct.error) as error:
+            raise RequestError(502, "the model service's stream is garbled") from error
 
 
-def _verified(data: bytearray) -> bytes:
-    """Without its checksum."""
-    if _checked(content := bytes(data[:-4])) != data:
-        raise RequestError(502, _GARBLED)
-    return content
-
-
-@lru_cache(maxsize=64)
-def _read_headers(content: bytes) -> tuple[str, bytes]:
-    """The event's name and, if it is an exception, the message that they give."""
-    with reading_reply():
-        headers = EventStreamHeaderParser().parse(content)
-    kind = headers.get(":message-type")
-    name = headers.get(f":{kind}-type") or headers.get(":error-code") or ""
-    message = compact_json({"message": headers.get(":error-message")}).encode()
-    return name, b"" if kind == "event" else message
-
-
-@lru_cache(maxsize=64)
 def _headers(name: str, is_exception: bool) -> bytes:
     kind = "exception" if is_exception else "event"
     fields = {":message-type": kind, f":{kind}-type": name, ":content-type": "application/json"}
@@ -149,7 +129,7 @@ def _fields(text: str) -> Json:
 
 
 def _content(frame: Frame) -> bytes:
-    return frame.text.encode() or written_reply(frame.data)
+    return frame.text.encode() or reply_json(frame.data)
 
 
 def _checked(data: bytes) -> bytes:

@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Protocol
@@ -14,7 +14,6 @@ from toolmask.core.errors import Fault, RequestError
 
 _CONNECT_SECONDS = 10
 _READ_SECONDS = 900
-_TIMEOUT = httpx2.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS).as_dict()
 # Under the five seconds after which many servers close a connection, so as not to race them.
 _IDLE_SECONDS = 4
 _UNSENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
@@ -55,24 +54,19 @@ class Http:
             limits=httpx2.Limits(
                 max_connections=None, max_keepalive_connections=64, keepalive_expiry=_IDLE_SECONDS
             ),
+            headers={"content-type": "application/json"},
+            timeout=httpx2.Timeout(_READ_SECONDS, connect=_CONNECT_SECONDS),
             verify=verify,
         )
-        self._headers = {**self._client.headers, "content-type": "application/json"}
 
     @asynccontextmanager
     async def open(
         self, method: str, url: str | httpx2.URL, headers: Mapping[str, str], content: bytes | None
     ) -> AsyncIterator[httpx2.Response]:
-        # Made here, since the client takes twice as long to merge it with its own defaults.
-        request = httpx2.Request(
-            method,
-            url,
-            headers=self._headers | {name.lower(): text for name, text in headers.items()},
-            content=content,
-            extensions={"timeout": _TIMEOUT},
-        )
         try:
-            async with aclosing(await self._client.send(request, stream=True)) as response:
+            async with self._client.stream(
+                method, url, headers=headers, content=content
+            ) as response:
                 yield response
         except httpx2.ReadTimeout as error:
             message = f"{self._service} did not answer within {_READ_SECONDS} seconds"

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -18,6 +17,7 @@ from toolmask.core.messages import (
     Request,
     Result,
     Text,
+    Tools,
     Turn,
     definitions,
 )
@@ -59,13 +59,13 @@ _KNOWN = {
 _ROLES: dict[str, Any] = {"developer": "system", "tool": "user"}
 
 
-def decode(body: Json) -> Request:
+def decode(body: Json, tools: Tools | None = None) -> Request:
     refuse_unknown(body, _KNOWN, HARMLESS)
     turns = [_turn(*entry) for entry in objects(body.get("messages"), "messages")]
     forced = chosen_tools(body) if allowed(body) is None else []
     request = Request(
         turns=(),
-        tools=_tools(_callable_tools(body)),
+        tools=tools or decode_tools(body),
         choice=choice(body),
         chosen=forced[0] if forced else "",
         one_call=body.get("parallel_tool_calls") is False,
@@ -98,13 +98,13 @@ def with_effort(request: Request, effort: str) -> Request:
     return replace(request, thinking="on", effort=effort)
 
 
-@per_catalog
-def _tools(listed: list[Any]) -> tuple[Definition | CachePoint, ...]:
-    return tuple(part for entry in objects(listed, "tools") for part in _tool(*entry))
+def decode_tools(body: Json) -> Tools:
+    return tuple(
+        part for entry in objects(_callable_tools(body), "tools") for part in _tool(*entry)
+    )
 
 
-@per_catalog
-def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+def encode_tools(tools: Tools) -> list[Json]:
     return [{"type": "function", "function": encode_definition(t)} for t in definitions(tools)]
 
 
@@ -291,7 +291,7 @@ def decode_file(file: Json, where: str) -> Media:
     return media.from_url(data or typed(file, "file_url", str, where), where, media.PDF, name)
 
 
-def encode(request: Request, profile: ModelProfile) -> Json:
+def encode(request: Request, profile: ModelProfile, tools: list[Json] | None = None) -> Json:
     refuse_claudes(request)
     turns = [Turn("system", request.system), *request.turns]
     chosen = {"type": "function", "function": {"name": request.chosen}}
@@ -301,7 +301,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
         output = {"type": output.pop("type"), "json_schema": output}
     return filled(
         messages=[message for turn in turns for message in _messages(turn)],
-        tools=_encoded_tools(request.tools),
+        tools=tools or encode_tools(request.tools),
         tool_choice=chosen if request.chosen else encode_choice(request),
         **{limit: request.max_tokens},
         temperature=request.temperature,

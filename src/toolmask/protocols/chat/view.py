@@ -33,6 +33,8 @@ class Chat(Protocol):
     header_prefixes = OPENAI_HEADERS
 
     usage = staticmethod(replies.decode_usage)
+    decode_tools = staticmethod(requests.decode_tools)
+    encode_tools = staticmethod(requests.encode_tools)
     decode_request = staticmethod(requests.decode)
     encode_request = staticmethod(requests.encode)
     decode_reply = staticmethod(replies.decode)

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json, filled
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -20,6 +19,7 @@ from toolmask.core.messages import (
     Request,
     Result,
     Text,
+    Tools,
     Turn,
 )
 from toolmask.core.profile import ModelProfile
@@ -69,7 +69,7 @@ _DOCUMENT_FORMATS = {media_type: name for name, media_type in _DOCUMENTS.items()
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def decode(body: Json) -> Request:
+def decode(body: Json, tools: Tools | None = None) -> Request:
     refuse_unknown(body, _KNOWN, {})
     inference, config = given(body, "inferenceConfig", dict), given(body, "outputConfig", dict)
     refuse_unknown(inference, _INFERENCE, {}, "inferenceConfig")
@@ -82,7 +82,7 @@ def decode(body: Json) -> Request:
     request = Request(
         turns=turns,
         system=tuple(part for part in system if isinstance(part, Text | CachePoint)),
-        tools=_tools(given(body, "toolConfig", dict).get("tools")),
+        tools=tools or decode_tools(body),
         choice=mode,
         chosen=chosen,
         max_tokens=number(inference, "maxTokens"),
@@ -119,13 +119,12 @@ def _output(text_format: object) -> Output | None:
     raise unsupported("a textFormat with no jsonSchema")
 
 
-@per_catalog
-def _tools(listed: object) -> tuple[Definition | CachePoint, ...]:
+def decode_tools(body: Json) -> Tools:
+    listed = given(body, "toolConfig", dict).get("tools")
     return tuple(part for entry in objects(listed, "toolConfig.tools") for part in _tool(*entry))
 
 
-@per_catalog
-def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+def encode_tools(tools: Tools) -> list[Json]:
     return [
         _Blocks().point(tool) if isinstance(tool, CachePoint) else _spec(tool) for tool in tools
     ]
@@ -188,13 +187,13 @@ def _part(kind: str, fields: Json, where: str) -> Iterator[Part]:
         raise unsupported(f"{where.rpartition('.')[0]}, a block of type {quoted(kind)},")
 
 
-def encode(request: Request, profile: ModelProfile) -> Json:
+def encode(request: Request, profile: ModelProfile, tools: list[Json] | None = None) -> Json:
     if request.output and request.output.schema is None:
         raise unsupported("'response_format' of type 'json_object'")
     if request.top_k is not None and not profile.is_claude:
         raise unsupported("'top_k'")  # Each maker has a name of its own for it.
     blocks = _Blocks()
-    tools = _encoded_tools(request.tools)
+    tools = tools or encode_tools(request.tools)
     forced = {"tool": {"name": request.chosen}} if request.chosen else {"any": {}}
     effort = {"reasoning_effort" if profile.thinking == "effort" else "effort": request.effort}
     own = filled(

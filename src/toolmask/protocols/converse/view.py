@@ -28,6 +28,8 @@ class Converse(AwsErrors, Protocol):
     header_prefixes = ("x-amzn-bedrock-",)
 
     usage = staticmethod(replies.decode_usage)
+    decode_tools = staticmethod(requests.decode_tools)
+    encode_tools = staticmethod(requests.encode_tools)
     decode_request = staticmethod(requests.decode)
     encode_request = staticmethod(requests.encode)
     decode_reply = staticmethod(replies.decode)

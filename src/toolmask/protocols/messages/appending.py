@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from toolmask.core.json_data import Json, compact_json, filled
 from toolmask.core.layout import Block, Carrier
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.shapes import strings
 from toolmask.protocols.appending import Appended, Appender, Appending, runs, searches
@@ -103,12 +102,10 @@ def _is_answer(message: Json) -> bool:
     return bool(message["role"] == "assistant")
 
 
-@per_catalog
 def _names(tools: list[Json]) -> frozenset[object]:
     return frozenset(tool.get("name") for tool in tools)
 
 
-@per_catalog
 def _deferred(tools: list[Json], front: frozenset[str], written_finder: str) -> list[Json]:
     """A deferred tool can have no cache point, so the client's last one goes on the finder."""
     finder, shown, hidden = json.loads(written_finder), [], []
@@ -182,7 +179,6 @@ def _cached_to_end(body: Json, ttl: str) -> Json:
     return body | {"messages": [*earlier, last, *body["messages"][end + 1 :]]}
 
 
-@per_catalog
 def _without_first_point(entries: list[Json]) -> list[Json]:
     place = next(i for i, entry in enumerate(entries) if any(points(entry)))
     if (entry := entries[place]).get("cache_control"):

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
     CachePoint,
     Call,
@@ -20,6 +19,7 @@ from toolmask.core.messages import (
     Result,
     Said,
     Text,
+    Tools,
     Turn,
 )
 from toolmask.core.profile import ModelProfile
@@ -42,7 +42,7 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _MAX_TOKENS = 8192
 
 
-def decode(body: Json) -> Request:
+def decode(body: Json, tools: Tools | None = None) -> Request:
     refuse_unknown(body, _KNOWN, {})
     config, (mode, chosen) = given(body, "output_config", dict), choice(body)
     refuse_unknown(config, ("effort", "format"), {}, "output_config")
@@ -50,16 +50,16 @@ def decode(body: Json) -> Request:
     if not turns:
         raise InputError("no messages: give at least one")
     turns[-1] = Turn(turns[-1].role, (*turns[-1].parts, *point_on(body)))
-    tools, form = body.get("tools"), output_format(body)
+    form = output_format(body)
     # Without these the model reads more, but is asked the same.
     dropped = {"context_management": body.get("context_management")}
-    dropped["defer_loading"] = has_field(tools, "defer_loading")
+    dropped["defer_loading"] = has_field(body.get("tools"), "defer_loading")
     request = Request(
         turns=tuple(turns),
         system=tuple(
             p for p in parts(body.get("system"), "system") if isinstance(p, Text | CachePoint)
         ),
-        tools=_tools(tools),
+        tools=tools or decode_tools(body),
         choice=mode,
         chosen=chosen,
         one_call=bool(given(body, "tool_choice", dict).get("disable_parallel_tool_use")),
@@ -89,9 +89,8 @@ def choice(body: Json) -> tuple[Literal["auto", "none", "any"], str]:
     return kind, ""
 
 
-@per_catalog
-def _tools(listed: object) -> tuple[Definition | CachePoint, ...]:
-    return tuple(part for entry in objects(listed, "tools") for part in _tool(*entry))
+def decode_tools(body: Json) -> Tools:
+    return tuple(part for entry in objects(body.get("tools"), "tools") for part in _tool(*entry))
 
 
 def _tool(tool: Json, where: str) -> Iterator[Definition | CachePoint]:
@@ -177,7 +176,7 @@ def _source(block: Json, kind: str, where: str) -> Iterator[Part]:
             raise unsupported(f"{where} of type {quoted(other)}")
 
 
-def encode(request: Request, profile: ModelProfile) -> Json:
+def encode(request: Request, profile: ModelProfile, tools: list[Json] | None = None) -> Json:
     if request.output and request.output.schema is None:
         raise unsupported("'response_format' of type 'json_object'")
     refuse_unknown(request.claude_fields, _CARRIED, {})
@@ -191,7 +190,7 @@ def encode(request: Request, profile: ModelProfile) -> Json:
         max_tokens=request.max_tokens or _MAX_TOKENS + (request.budget or 0),
         system=blocks(request.system),
         messages=[{"role": turn.role, "content": blocks(turn.parts)} for turn in request.turns],
-        tools=blocks(request.tools),
+        tools=tools or blocks(request.tools),
         tool_choice=asked if asked != {"type": "auto"} else None,
         temperature=request.temperature,
         top_p=request.top_p,
@@ -202,7 +201,6 @@ def encode(request: Request, profile: ModelProfile) -> Json:
     )
 
 
-@per_catalog
 def blocks(listed: Iterable[Part | Definition]) -> list[Json]:
     encoded: list[Json] = []
     for part in listed:

@@ -6,7 +6,6 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json, filled
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
@@ -63,6 +62,8 @@ class Messages(Protocol):
     header_prefixes: tuple[str, ...] = ("anthropic-", "user-agent", "x-app", "x-claude-code-")
 
     usage = staticmethod(replies.decode_usage)
+    decode_tools = staticmethod(requests.decode_tools)
+    encode_tools = staticmethod(requests.blocks)
     decode_request = staticmethod(requests.decode)
     encode_request = staticmethod(requests.encode)
     decode_reply = staticmethod(replies.decode)
@@ -222,7 +223,6 @@ def _marked(content: Any, _: bool) -> list[Json] | None:
     return marked(content)
 
 
-@per_catalog
 def _has_search(tools: object) -> bool:
     """Claude Code's is a tool of its own, and comes before anything is deferred."""
     listed = (tool for tool, _ in objects(tools, "tools"))

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Block, Carrier, Round
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame, Turn
 from toolmask.protocols.appending import Appended, Appender, Appending, runs, searches
 from toolmask.protocols.responses import replies, requests
 from toolmask.protocols.responses.namespaces import flattened, grouped, is_member
 
 
-@per_catalog
 def _hidden(tools: list[Json], listed: frozenset[str]) -> dict[str, Json]:
     own = (tool for tool in tools if tool.get("type") in ("function", "custom"))
     return {tool["name"]: tool for tool in own if tool["name"] not in listed}
 
 
-@per_catalog
 def _shown(tools: list[Json], listed: frozenset[str]) -> list[Json]:
     hidden = _hidden(tools, listed)
     return [tool for tool in tools if tool.get("name") not in hidden]

@@ -4,14 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolmask.core.json_data import Json
-from toolmask.core.memo import per_catalog
 from toolmask.core.shapes import objects, typed
 from toolmask.protocols.renaming import qualified
 
 _MEMBER_OF = "in_namespace"
 
 
-@per_catalog
 def flattened(tools: list[Any]) -> list[Any]:
     if not any(isinstance(tool, dict) and tool.get("type") == "namespace" for tool in tools):
         return tools

@@ -6,9 +6,7 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, filled
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import (
-    CachePoint,
     Call,
     Definition,
     Media,
@@ -17,6 +15,7 @@ from toolmask.core.messages import (
     Request,
     Result,
     Text,
+    Tools,
     Turn,
     definitions,
 )
@@ -42,7 +41,7 @@ _KNOWN = {
 }
 
 
-def decode(body: Json) -> Request:
+def decode(body: Json, tools: Tools | None = None) -> Request:
     for name in filled(**{name: body.get(name) for name in _STORED}):
         raise _not_kept(quoted(name))
     refuse_unknown(body, _KNOWN, chat.HARMLESS | {"background": False})
@@ -62,8 +61,7 @@ def decode(body: Json) -> Request:
         if _is_addition(item)
         for tool in given(item, "tools", list, where)
     ]
-    own = given(body, "tools", list)
-    tools = _tools([*own, *added] if added else own)
+    offered = definitions((*(tools or decode_tools(body)), *_definitions(added, "input")))
     chosen, is_restricted = chosen_tools(body), allowed(body) is not None
     form, instructions = given(text, "format", dict, "text"), given(body, "instructions", str)
     dropped = filled(
@@ -73,9 +71,9 @@ def decode(body: Json) -> Request:
     request = Request(
         turns=(),
         system=(Text(instructions),) if instructions else (),
-        tools=tuple(t for t in tools if qualified(t.namespace, t.name) in chosen)
-        if is_restricted
-        else tools,
+        tools=tuple(
+            t for t in offered if not is_restricted or qualified(t.namespace, t.name) in chosen
+        ),
         choice=choice(body),
         chosen=chosen[0] if chosen and not is_restricted else "",
         one_call=body.get("parallel_tool_calls") is False,
@@ -144,13 +142,11 @@ def choice(body: Json) -> Literal["auto", "none", "any"]:
     )
 
 
-@per_catalog
-def _tools(listed: list[Any]) -> tuple[Definition, ...]:
-    return tuple(_definitions(listed, "tools"))
+def decode_tools(body: Json) -> Tools:
+    return tuple(_definitions(given(body, "tools", list), "tools"))
 
 
-@per_catalog
-def _encoded_tools(tools: tuple[Definition | CachePoint, ...]) -> list[Json]:
+def encode_tools(tools: Tools) -> list[Json]:
     return [*map(encode_tool, definitions(tools))]
 
 
@@ -245,11 +241,11 @@ def content_parts(content: object, where: str) -> Iterator[Part]:
         yield from point_on(part)
 
 
-def encode(request: Request, profile: ModelProfile) -> Json:
+def encode(request: Request, profile: ModelProfile, tools: list[Json] | None = None) -> Json:
     chat.refuse_claudes(request)
     if request.stop:
         raise unsupported("a stop sequence")
-    tools = _encoded_tools(request.tools)
+    tools = tools or encode_tools(request.tools)
     chosen = {"type": "function", "name": request.chosen}
     turns = (Turn("system", request.system), *request.turns)
     return (

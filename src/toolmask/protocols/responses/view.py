@@ -7,7 +7,6 @@ from typing import Any
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
-from toolmask.core.memo import per_catalog
 from toolmask.core.messages import Frame
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
@@ -30,6 +29,8 @@ class Responses(Protocol):
     header_prefixes = OPENAI_HEADERS
 
     usage = staticmethod(replies.decode_usage)
+    decode_tools = staticmethod(requests.decode_tools)
+    encode_tools = staticmethod(requests.encode_tools)
     decode_request = staticmethod(requests.decode)
     encode_request = staticmethod(requests.encode)
     decode_reply = staticmethod(replies.decode)
@@ -174,7 +175,6 @@ class Responses(Protocol):
         return typed_frame("error", sequence_number=0, error=fields, **own)
 
 
-@per_catalog
 def _kinds(entries: list[Any]) -> frozenset[str]:
     return frozenset(str(entry.get("type")) for entry, _ in objects(entries, "tools"))
 
