@@ -1,7 +1,7 @@
 """Every method and peer on one data set, and `fused` on little data."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -12,7 +12,6 @@ from benchmarks.peers import PEERS
 from benchmarks.scoring import Score, choosing_with, score
 from toolmask import Selector
 from toolmask.core.logged import Logged
-from toolmask.core.values import replace
 from toolmask.protocols.tools import read_tools
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import locate_encoder

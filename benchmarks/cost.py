@@ -8,7 +8,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain, cycle, islice
 from multiprocessing import get_context
@@ -32,7 +32,6 @@ from tests.support.turns import Turn
 from toolmask import Selector
 from toolmask.core.json_data import Json
 from toolmask.core.keys import named_key
-from toolmask.core.values import replace
 from toolmask.models.profiles import ModelProfiles
 
 SETS = ("livemcp", "traject", "bfcl-multi-turn", "tau-airline")

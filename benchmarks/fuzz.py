@@ -6,13 +6,12 @@ Arguments: `requests` or `schemas`, then libFuzzer's own, such as -max_total_tim
 import json
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import atheris
-
-from toolmask.core.values import replace
 
 with atheris.instrument_imports(include=["toolmask"]):
     from toolmask.core.errors import InputError

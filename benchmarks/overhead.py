@@ -8,7 +8,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice
 from pathlib import Path
 from statistics import median
@@ -34,7 +34,6 @@ from tests.support.samples import function
 from tests.support.standins import AnthropicStandIn, BedrockStandIn, OpenAIStandIn
 from tests.support.turns import Turn
 from toolmask.core.json_data import Json
-from toolmask.core.values import replace
 from toolmask.protocols.tools import read_tools
 
 CLAUDE, _WARM_UP, _SYSTEM = "claude-haiku-5-5", 3, filler(10_000)

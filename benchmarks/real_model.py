@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -14,7 +15,6 @@ from toolmask import Selector
 from toolmask.cli.logs import progress
 from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
-from toolmask.core.values import replace
 from toolmask.evaluation.answers import Answers
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
 from toolmask.evaluation.asking import Asking, ask

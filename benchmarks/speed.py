@@ -4,6 +4,7 @@ import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -12,7 +13,6 @@ from typing import Any
 from benchmarks.data import DataSet, load
 from toolmask import Selector
 from toolmask.core.json_data import Json
-from toolmask.core.values import replace
 from toolmask.protocols.tools import read_tools
 from toolmask.selection.artifact import Artifact
 from toolmask.selection.encoder import Encoder

@@ -1,6 +1,7 @@
 """Recall and tokens of the untrained selector, with each set in the fit and left out of it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -9,7 +10,6 @@ from benchmarks.data import DataSet, data_argument, load, load_example, load_pla
 from benchmarks.default_weights import IMPORTANCE, fitted_without, training_examples
 from benchmarks.scoring import choosing_with, print_table, score
 from toolmask import Selector
-from toolmask.core.values import replace
 
 COLUMNS = ("Tools", "Steps", "Recall", "Tool tokens", "Top-1", "Top-5", "Shown whole")
 

@@ -4,6 +4,7 @@ import gc
 import json
 import time
 import weakref
+from dataclasses import replace
 
 import boto3
 import pytest
@@ -16,7 +17,6 @@ from tests.support.samples import MODEL, NAMES, TOOLS, user
 from toolmask import InputError, Selector
 from toolmask.core.keys import named_key
 from toolmask.core.release import Release
-from toolmask.core.values import replace
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 from toolmask.stores.sqlite import SqliteStore

@@ -10,7 +10,7 @@ import re
 import socket
 import uuid
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from string import Template
 
@@ -30,7 +30,6 @@ from tests.support.gateway import bearer, make_patient, running
 from tests.support.samples import MODEL, REFUND, TOOLS, UNRELATED, user
 from tests.support.standins import aws_error
 from toolmask import Selector
-from toolmask.core.values import replace
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
 

@@ -1,6 +1,7 @@
 """For each protocol: encoding and decoding lose nothing, and streamed and whole answers agree."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -28,7 +29,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.profile import ModelProfile
-from toolmask.core.values import replace
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import MESSAGES

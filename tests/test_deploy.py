@@ -6,7 +6,7 @@ import shlex
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import authorizer
 import boto3
@@ -29,7 +29,6 @@ from tests.support.logs import PLANS
 from tests.support.processes import toolmask
 from tests.support.samples import CONVERSE_TOOLS, MODEL, NAMES, REFUND, REFUND_PLAN, TOOLS, user
 from tests.support.turns import CLOSING_TEXT
-from toolmask.core.values import replace
 from toolmask.selection.artifact import read_artifact
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3

@@ -3,6 +3,7 @@
 import gzip
 import json
 import shutil
+from dataclasses import replace
 
 import boto3
 import httpx2
@@ -16,7 +17,6 @@ from tests.support.samples import NAMES, REFUND, REFUND_PLAN, TOOLS, TOOLS_FILE,
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import InputError, Selector, SetupError
 from toolmask.core.release import Release
-from toolmask.core.values import replace
 from toolmask.logs.reader import read_logs
 from toolmask.operations.stack import Stack
 from toolmask.selection.artifact import read_artifact, write_artifact

@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -20,7 +21,6 @@ from tests.support.samples import (
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import SetupError
 from toolmask.core.store import RECENT_STEPS, Step
-from toolmask.core.values import replace
 from toolmask.stores.dynamodb import DynamoDbStore
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.sqlite import SqliteStore

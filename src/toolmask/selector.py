@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,7 +19,6 @@ from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
-from toolmask.core.values import replace
 from toolmask.protocols.catalogs import Catalogs
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.tools import tool_list

@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
 from toolmask.core.errors import SetupError
 from toolmask.core.shapes import parse_json, quoted
-from toolmask.core.values import replace
 from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Encoding, Loading, Policy, Rules
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS

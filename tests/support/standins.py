@@ -7,7 +7,7 @@ import re
 import string
 import threading
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.support import apis
@@ -15,7 +15,6 @@ from tests.support.apis import aws_error
 from tests.support.converse_rules import Rejected, require
 from tests.support.messages_rules import BEDROCK_BETAS
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Cut, Said, Turn
-from toolmask.core.values import replace
 
 USAGE = {"inputTokens": 100, "cacheReadInputTokens": 20}
 _FINDER = "More tools exist"

@@ -7,7 +7,7 @@ import random
 import threading
 from collections import Counter
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import httpx2
 
@@ -15,7 +15,6 @@ from tests.support.histories import PROTOCOLS, Part
 from tests.support.samples import NAMES, REFUND, TOOLS, function
 from tests.support.standins import throttled
 from tests.support.turns import Cut, Fail, Turn
-from toolmask.core.values import replace
 
 USERS = "amber", "birch", "cedar"
 DAY = 86_400

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import click
 
@@ -11,7 +12,6 @@ from toolmask.cli.state import stored
 from toolmask.core.errors import InputError
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.release import Release
-from toolmask.core.values import replace
 from toolmask.settings import words
 
 _INHERIT = "inherit"

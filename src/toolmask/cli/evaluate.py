@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,6 @@ from toolmask.cli.logs import agent_filter, progress, read, unmasked
 from toolmask.cli.options import SELECTOR_SETTINGS, option, setting_options
 from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, SetupError
-from toolmask.core.values import replace
 from toolmask.evaluation.page import as_html
 from toolmask.evaluation.questions import questions
 from toolmask.evaluation.replay import DEFAULT_MODEL, Terms

@@ -1,5 +1,6 @@
 """`toolmask publish`, `rollback` and `policy`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from toolmask.cli.options import option, setting_options, stage_option
 from toolmask.cli.tools_option import GivenTools, tools_option
 from toolmask.core.errors import InputError, SetupError
 from toolmask.core.release import Release
-from toolmask.core.values import replace
 from toolmask.evaluation.comparison import Measured, measure, objections
 from toolmask.evaluation.replay import DEFAULT_MODEL
 from toolmask.policy.rules import Policy

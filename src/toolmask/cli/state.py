@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from toolmask.cli.options import F, find_stack, option, setting_options, with_options
 from toolmask.core.errors import SetupError, needing
 from toolmask.core.store import Store
-from toolmask.core.values import replace
 from toolmask.settings import Settings
 
 

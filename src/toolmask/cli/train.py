@@ -1,6 +1,7 @@
 """`toolmask train`."""
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from toolmask.core.errors import InputError, needing
 from toolmask.core.logged import Logged
 from toolmask.core.model import Usage
 from toolmask.core.tool import Tool
-from toolmask.core.values import replace
 from toolmask.loading import load_recommender
 from toolmask.logs.reader import Logs
 from toolmask.protocols.tools import read_tools

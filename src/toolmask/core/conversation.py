@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from msgspec import Struct
-
 
 @dataclass(frozen=True, slots=True)
 class Message:
@@ -24,7 +22,8 @@ class Message:
     """When the model was called for it, in epoch seconds, if a log says."""
 
 
-class Conversation(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Conversation:
     messages: tuple[Message, ...]
 
     @property

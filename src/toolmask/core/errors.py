@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from enum import Enum, auto
-
-from msgspec import Struct
 
 _WRONG_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -43,7 +42,8 @@ class Fault(Enum):
     NO_ROUTE = auto()
 
 
-class Verbatim(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Verbatim:
     """A service's own answer, for a client of the same protocol."""
 
     protocol: str

@@ -1,8 +1,7 @@
 """What the gateway has added to a conversation, and must put back in every later request."""
 
+from dataclasses import dataclass
 from enum import StrEnum
-
-from msgspec import Struct
 
 from toolmask.core.json_data import Json
 from toolmask.core.tool import Names
@@ -21,7 +20,8 @@ class Carrier(StrEnum):
         return self is not Carrier.ADDITIONAL_TOOLS
 
 
-class Block(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Block:
     """Of an answer that held a search. Unless it is hidden, the client sends it back."""
 
     kind: str
@@ -37,7 +37,8 @@ class Block(Struct, frozen=True):
     """Text as the model wrote it, if reasoning is bound to it. A client may trim or drop it."""
 
 
-class Round(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Round:
     """One model call."""
 
     loaded: Names = ()
@@ -48,7 +49,8 @@ class Round(Struct, frozen=True):
     """Whether a system message that lasts for one turn is repeated after our own results."""
 
 
-class Insertion(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Insertion:
     """The rounds behind one answer that the client has."""
 
     rounds: tuple[Round, ...]
@@ -62,7 +64,8 @@ class Insertion(Struct, frozen=True):
     """Short hashes of that answer's signatures and random call ids."""
 
 
-class Layout(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Layout:
     carrier: Carrier
     finder: str
     index: str

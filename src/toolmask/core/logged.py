@@ -2,9 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.json_data import compact_json
@@ -13,7 +12,8 @@ from toolmask.core.model import CacheDepth
 CAPTURE_FORMAT = 1
 
 
-class Logged(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Logged:
     conversation: Conversation
     source: str
     """Its file and line."""

@@ -1,13 +1,11 @@
 """The neutral form of requests, replies and streams. Each protocol has one codec to it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal
-
-from msgspec import Struct, field
 
 from toolmask.core.json_data import Json
 from toolmask.core.model import Usage
-from toolmask.core.values import replace
 
 Origin = Literal["claude", "chat", "responses"]
 """Who can take a piece of reasoning back. Converse and Messages share Claude's form."""
@@ -15,11 +13,13 @@ Role = Literal["system", "user", "assistant"]
 Stop = Literal["end", "calls", "length", "context", "filtered", "malformed"]
 
 
-class Text(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Text:
     text: str
 
 
-class Media(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Media:
     media_type: str
     """`image/*` for an image that is known only by its URL."""
     data: str = ""
@@ -32,7 +32,8 @@ class Media(Struct, frozen=True):
         return self.media_type.startswith("image/")
 
 
-class Call(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Call:
     id: str
     name: str
     arguments: str = ""
@@ -41,20 +42,23 @@ class Call(Struct, frozen=True):
     takes_text: bool = False
 
 
-class Result(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Result:
     call_id: str
     parts: tuple[Text | Media, ...]
     failed: bool = False
 
 
-class Reasoning(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Reasoning:
     origin: Origin
     text: str = ""
     opaque: Json = field(default_factory=dict)
     """What its origin needs back beside the text, such as a signature."""
 
 
-class CachePoint(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class CachePoint:
     ttl: str = ""
 
 
@@ -62,13 +66,15 @@ Said = Text | Reasoning | Call
 Part = Said | Media | Result | CachePoint
 
 
-class Turn(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Turn:
     role: Role
     parts: tuple[Part, ...]
     """Results are among the user's."""
 
 
-class Definition(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Definition:
     name: str
     description: str = ""
     schema: Json = field(default_factory=dict)
@@ -80,7 +86,8 @@ class Definition(Struct, frozen=True):
 Tools = tuple[Definition | CachePoint, ...]
 
 
-class Output(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Output:
     """An answer in JSON. Any object will do, if there is no schema."""
 
     schema: Json | None = None
@@ -89,7 +96,8 @@ class Output(Struct, frozen=True):
     strict: bool = False
 
 
-class Request(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Request:
     turns: tuple[Turn, ...]
     system: tuple[Text | CachePoint, ...] = ()
     tools: Tools = ()
@@ -125,7 +133,8 @@ def definitions(tools: Tools) -> list[Definition]:
     return [tool for tool in tools if isinstance(tool, Definition)]
 
 
-class Reply(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Reply:
     parts: tuple[Said, ...]
     stop: Stop
     usage: Usage = field(default_factory=Usage)
@@ -139,22 +148,26 @@ class Reply(Struct, frozen=True):
         return [part for part in self.parts if isinstance(part, Call)]
 
 
-class PartStart(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class PartStart:
     """A stream has one part open at a time. Its text or arguments follow as deltas."""
 
     part: Said
 
 
-class Delta(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Delta:
     text: str
 
 
-class PartEnd(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class PartEnd:
     part: Said
     """Now whole."""
 
 
-class End(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class End:
     stop: Stop
     usage: Usage
 
@@ -162,7 +175,8 @@ class End(Struct, frozen=True):
 Event = PartStart | Delta | PartEnd | End
 
 
-class Frame(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Frame:
     """An event of a stream in some protocol's own terms, out of its framing."""
 
     name: str

@@ -1,10 +1,9 @@
 """How a model differs from others, and what it costs. docs/models.md explains each field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from toolmask.core.layout import Carrier
-from toolmask.core.values import replace
 
 
 @dataclass(frozen=True, slots=True)

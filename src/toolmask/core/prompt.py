@@ -1,9 +1,10 @@
 """The sizes of a prompt's parts, in estimated tokens."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 
-class Prompt(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Prompt:
     system: int = 0
     system_id: int = 0
     """Equal for equal instructions."""

@@ -8,12 +8,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, fields
 from typing import Literal
 
-from msgspec import Struct
-
 from toolmask.core.json_data import Json
 
 
-class AwsCall(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class AwsCall:
     service: str
     operation: str
     resource: dict[str, str]

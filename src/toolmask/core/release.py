@@ -1,9 +1,7 @@
 """What is live in a deployment, or for one agent. docs/operations.md gives the format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
-
-from toolmask.core.values import replace
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,13 +1,14 @@
 """What one answer leaves for the next request of its conversation."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.layout import Carrier, Layout
 from toolmask.core.messages import Call
 from toolmask.core.store import Step
 
 
-class HeldAnswer(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class HeldAnswer:
     """An answer as the client holds it, and will send it back."""
 
     text: str = ""
@@ -23,7 +24,8 @@ class HeldAnswer(Struct, frozen=True):
         return HeldAnswer(self.text + rest.text, calls, signatures, rest.reissued)
 
 
-class Session(Struct, frozen=True, tag="session"):
+@dataclass(frozen=True, slots=True)
+class Session:
     """A conversation's state after one answer. It holds all that the next request needs."""
 
     step: Step

@@ -1,16 +1,16 @@
 """What the gateway remembers. Never any readable text of a caller's."""
 
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import Protocol
-
-from msgspec import Struct
 
 from toolmask.core.tool import Names
 
 RECENT_STEPS = 200
 
 
-class Step(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Step:
     position: int
     """How many answers came before it. For a thin client, the time in microseconds."""
     turn: str

@@ -1,15 +1,15 @@
 """Tool definitions, whatever format they came in."""
 
 from collections.abc import Collection, Iterable
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.json_data import Json
 
 Names = tuple[str, ...]
 
 
-class Tool(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Tool:
     name: str
     description: str
     schema: Json

@@ -1,9 +1,10 @@
 """How long the gateway waits for each thing, in seconds."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 
-class Waits(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Waits:
     hold: float = 1.0
     """The longest that an answer is kept from a client, in case its model call is repeated."""
     keep_alive: float = 10.0

@@ -1,13 +1,12 @@
 """The ways of showing tools that a model is tried with."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
-from toolmask.core.values import replace
 from toolmask.policy.rules import Encoding, Policy, Rules
 from toolmask.selection.counts import Counts
 from toolmask.selector import Selector

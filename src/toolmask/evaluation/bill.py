@@ -1,14 +1,13 @@
 """What the logs' model calls would cost under each policy, by the gateway's own policy loop."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from toolmask.core.layout import Insertion, Layout
 from toolmask.core.model import CacheDepth
 from toolmask.core.store import Step
 from toolmask.core.tool import Names
-from toolmask.core.values import replace
 from toolmask.evaluation.replay import Moment
 from toolmask.policy.account import Account
 from toolmask.policy.actions import Again, Answered, State, next_action

@@ -6,9 +6,8 @@ import math
 import random
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-
-from msgspec import Struct, field
 
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
@@ -37,7 +36,8 @@ _log = logging.getLogger("toolmask")
 _REFUSALS = (400, 403, 404, 405, 413, 422, 501)
 
 
-class Attempt(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Attempt:
     """A model call that may have been billed."""
 
     state: State
@@ -45,7 +45,8 @@ class Attempt(Struct, frozen=True):
     is_cut: bool = False
 
 
-class Outcome(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Outcome:
     stand: Stand
     bridge: Bridge
     calls: Sequence[Call]

@@ -1,15 +1,13 @@
 """Counts the tokens that a request would send: at the service if it can, or by our estimate."""
 
+from dataclasses import dataclass, replace
 from functools import partial
-
-from msgspec import Struct
 
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
-from toolmask.core.values import replace
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.planning import Planner
@@ -30,7 +28,8 @@ _CANNOT_COUNT = (
 )
 
 
-class _Counted(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class _Counted:
     """A request as it would be sent."""
 
     call: ModelCall

@@ -1,16 +1,14 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Protocol
-
-from msgspec import Struct, field
 
 from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Reasoning, Stop
 from toolmask.core.session import HeldAnswer
-from toolmask.core.values import replace
 from toolmask.gateway.finder import Guard
 from toolmask.protocols.appending import SEPARATOR
 from toolmask.protocols.base import RoundReply
@@ -22,7 +20,8 @@ Checkpoint = Callable[[HeldAnswer, tuple[str, str]], Awaitable[None]]
 """Stores the answer so far, with its ids, for a client that may stop the stream there."""
 
 
-class Answer(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Answer:
     calls: Sequence[Call] = ()
     stop: Stop = "end"
     usage: Json = field(default_factory=dict)

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.layout import Layout
 from toolmask.core.messages import Call, Definition
@@ -41,7 +40,8 @@ def loader(layout: Layout) -> Definition:
     )
 
 
-class Guard(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Guard:
     """Which calls must not reach the client unchecked."""
 
     tools: ToolSet = NO_TOOLS

@@ -2,14 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
-
-from msgspec import Struct, field
 
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
-from toolmask.core.values import replace
 from toolmask.gateway.billing import settle
 from toolmask.gateway.calling import Calls, Outcome
 from toolmask.gateway.capture import Capture
@@ -23,7 +21,8 @@ from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.catalogs import Catalogs
 
 
-class Gateway(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Gateway:
     planner: Planner
     capture: Capture | None = None
     catalogs: Catalogs = field(default_factory=Catalogs)

@@ -6,9 +6,9 @@ Lambda freezes between requests, so it is a request that fetches what other repl
 import math
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from cachetools import LRUCache
-from msgspec import Struct, field
 
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.record import Record
@@ -22,7 +22,8 @@ _FRESH_SECONDS, _REGISTER_SECONDS = 30, 86_400
 _BUSY_SHARE = 0.1
 
 
-class _Held(Struct):
+@dataclass(slots=True)
+class _Held:
     counts: Counts = field(default_factory=Counts)
     read_at: float = -math.inf
     is_busy: bool = False

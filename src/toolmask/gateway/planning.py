@@ -2,10 +2,10 @@
 
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cachetools import LRUCache, TTLCache
-from msgspec import Struct, field
 
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
@@ -18,7 +18,6 @@ from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names, ToolSet
-from toolmask.core.values import replace
 from toolmask.gateway.budgets import Budgets
 from toolmask.gateway.learning import Learning
 from toolmask.gateway.live import LiveRelease, LiveReleases
@@ -44,7 +43,8 @@ _ACCOUNTS = 1024
 _QUIRKS, _QUIRK_SECONDS = 4096, 3600
 
 
-class Plan(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Plan:
     request: Request
     policy: MaskPolicy
     state: State
@@ -56,7 +56,8 @@ class Plan(Struct, frozen=True):
     counts: Counts | None
 
 
-class Planner(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Planner:
     rules: Rules
     releases: LiveReleases
     selector: Callable[[LiveRelease], TimedSelector]

@@ -1,14 +1,12 @@
 """From the policy's state to one model call: its route, its bytes, and the guard on its answer."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
-
-from msgspec import Struct
 
 from toolmask.core.errors import Fault, InputError
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Layout
-from toolmask.core.values import replace
 from toolmask.gateway.finder import Guard, loader
 from toolmask.gateway.planning import Plan
 from toolmask.policy.actions import State, checks_every_call
@@ -19,7 +17,8 @@ from toolmask.protocols.renaming import alias
 from toolmask.upstreams.upstream import Route, Upstream
 
 
-class Prepared(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Prepared:
     route: Route
     bridge: Bridge
     guard: Guard

@@ -1,10 +1,11 @@
 """Makes the session that an answer leaves for the next request."""
 
+from dataclasses import replace
+
 from toolmask.core.layout import Layout, Round
 from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
-from toolmask.core.values import replace
 from toolmask.gateway.planning import Plan
 from toolmask.policy.actions import Stand
 from toolmask.protocols.bridge import Bridge

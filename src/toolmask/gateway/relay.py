@@ -9,14 +9,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import aclosing, asynccontextmanager
-
-from msgspec import Struct, field
+from dataclasses import dataclass, field, replace
 
 from toolmask.core.errors import RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Stop
 from toolmask.core.session import HeldAnswer
-from toolmask.core.values import replace
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer, Checkpoint
 from toolmask.gateway.finder import Guard
@@ -56,7 +54,8 @@ class _Continuation:
         return text.removeprefix(repeated) if repeated else f"\n\n{text.lstrip()}"
 
 
-class _Attempt(Struct):
+@dataclass(slots=True)
+class _Attempt:
     guard: Guard
     text: _Continuation
     follows_text: bool = False

@@ -1,9 +1,8 @@
 """A client's request, read once for all that the gateway does with it."""
 
 import logging
+from dataclasses import dataclass, field
 from typing import Any
-
-from msgspec import Struct, field
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.errors import InputError, LimitError
@@ -26,7 +25,8 @@ from toolmask.sessions.keys import History
 _log = logging.getLogger("toolmask")
 
 
-class Request(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Request:
     call: ModelCall
     caller_key: str
     left_alone: Reason | None = None

@@ -1,6 +1,7 @@
 """POST /v1/select: a shortlist for a client that calls the model itself."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
@@ -13,7 +14,6 @@ from toolmask.core.shapes import expect, optional
 from toolmask.core.store import Step
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
-from toolmask.core.values import replace
 from toolmask.gateway.gateway import Gateway
 from toolmask.protocols.catalogs import Catalog
 from toolmask.protocols.reading import read_conversation

@@ -1,10 +1,10 @@
 """The carriers that have failed in several conversations, which are left alone for a while."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from cachetools import LRUCache
-from msgspec import Struct, field
 
 from toolmask.core.layout import Carrier
 
@@ -15,7 +15,8 @@ Job = Literal["loading", "hiding"]
 """A carrier can fail to show the model what we load, or fail to keep the rest off the bill."""
 
 
-class _Failures(Struct):
+@dataclass(slots=True)
+class _Failures:
     conversations: set[str] = field(default_factory=set)
     rests_until: float = 0
     rest_seconds: float = 0

@@ -2,12 +2,11 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 from toolmask.core.logged import Logged, prefix_identities
-from toolmask.core.values import replace
 from toolmask.logs.parsed import Parsed
 
 _SHRINKING = 0.8

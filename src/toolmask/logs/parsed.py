@@ -1,7 +1,7 @@
 """What a record of any format comes to."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +9,6 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
 from toolmask.core.model import CacheDepth
-from toolmask.core.values import replace
 from toolmask.protocols.caching import caches_for_an_hour, reach
 from toolmask.protocols.logged import model_of, read_exchange
 

@@ -2,11 +2,11 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
-from toolmask.core.values import replace
 from toolmask.logs.parsed import Parsed, exchange, first
 from toolmask.logs.spans import Span, model_call
 from toolmask.protocols.dialects import decoded, run_messages

@@ -1,14 +1,13 @@
 """Files in which each line is a part of a conversation: Claude Code's, Codex's, or bare items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.shapes import given, objects
-from toolmask.core.values import replace
 from toolmask.logs.parsed import Parsed, exchange, first, seconds, shows_caching
 from toolmask.logs.traces import Found
 from toolmask.protocols.logged import is_answer_part, is_item

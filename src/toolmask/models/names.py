@@ -1,8 +1,7 @@
 """The one name of a model, among the many ids that services give it."""
 
 import re
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 _REGION = re.compile(r"(global|regional|us-gov|us|eu|apac|au|ca|in|jp)\.")
 _VENDOR = re.compile(r"[a-z][a-z0-9]*[a-z1]\.(?=[a-z])")
@@ -14,7 +13,8 @@ _CLAUDE = (
 _ENDING = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest)?(-v\d+(:\d+)?|-\d+:\d+)?$")
 
 
-class ModelName(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class ModelName:
     name: str
     """With no region, vendor, date or revision: `claude-sonnet-4-5`, `nova-lite`."""
     market: str

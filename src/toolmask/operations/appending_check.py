@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 import httpx2
@@ -9,7 +10,6 @@ import httpx2
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Definition, Reply, Request, Result, Text, Turn
 from toolmask.core.selection import Reason
-from toolmask.core.values import replace
 from toolmask.operations.findings import Finding, body_of, converse_path
 from toolmask.protocols.converse.view import CONVERSE
 

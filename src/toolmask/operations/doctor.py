@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 
@@ -11,7 +12,6 @@ from botocore.eventstream import EventStreamBuffer, ParserError
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Definition, Frame, Request, Result, Text, Turn
-from toolmask.core.values import replace
 from toolmask.operations.appending_check import check_appending
 from toolmask.operations.causes import cure_for
 from toolmask.operations.findings import Finding, body_of, converse_path

@@ -1,14 +1,12 @@
 """What to do after each model call of a request. The gateway and `eval` both go by this."""
 
+from dataclasses import dataclass, replace
 from typing import Literal
-
-from msgspec import Struct
 
 from toolmask.core.errors import Fault
 from toolmask.core.layout import Block, Layout, Round
 from toolmask.core.selection import Reason
 from toolmask.core.tool import Names
-from toolmask.core.values import replace
 from toolmask.policy import appending
 from toolmask.policy.base import MaskPolicy
 from toolmask.policy.situation import Mask, Situation
@@ -23,7 +21,8 @@ _OWN_RETRIES, _SDK_RETRIES, _LONGEST_STREAM_WAIT_SECONDS = 2, 2, 60.0
 Fallback = Literal["unfit", "refused", "ignored", "spent"]
 
 
-class State(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class State:
     """Before a model call."""
 
     situation: Situation
@@ -42,7 +41,8 @@ class State(Struct, frozen=True):
     """Why the client's own request has taken the place of an appended one."""
 
 
-class Answered(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Answered:
     refused: Names = ()
     """The calls that must not reach the client: searches, and those with guessed arguments."""
     found: Names = ()
@@ -56,7 +56,8 @@ class Answered(Struct, frozen=True):
     """Whether it keeps asking for what has been loaded, as if the service had passed it over."""
 
 
-class Failed(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Failed:
     fault: Fault
     is_curable: bool = False
     """Whether it refuses something that the gateway did, and can leave undone."""
@@ -72,18 +73,21 @@ class Failed(Struct, frozen=True):
     """Evenly random from a half to 1."""
 
 
-class Stand(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Stand:
     state: State
     wanted: Names = ()
     """Tools that the model asked for too late for this step."""
 
 
-class Again(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Again:
     state: State
     wait: float = 0
 
 
-class GiveUp(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class GiveUp:
     pass
 
 

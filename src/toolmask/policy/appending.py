@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import accumulate
 
@@ -10,7 +11,6 @@ from toolmask.core.layout import Block, Carrier, Layout, Round
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
 from toolmask.core.tool import Names, ToolSet
-from toolmask.core.values import replace
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
 from toolmask.policy.situation import (

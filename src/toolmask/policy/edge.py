@@ -1,11 +1,11 @@
 """Lists for a small local model: tight, best first, and within its context window."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names
-from toolmask.core.values import replace
 from toolmask.policy.account import Account
 from toolmask.policy.base import EveryStep
 from toolmask.policy.rules import Rules

@@ -1,6 +1,7 @@
 """The policy that an operator's rules name."""
 
-from toolmask.core.values import replace
+from dataclasses import replace
+
 from toolmask.policy.base import Cache, EveryStep, MaskPolicy, Observe
 from toolmask.policy.cheapest import Cheapest
 from toolmask.policy.edge import Edge

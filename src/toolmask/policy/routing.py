@@ -1,11 +1,12 @@
 """Sends confident steps to a small model, and unsure ones to a large one."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.selection import Selection
 
 
-class Routing(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Routing:
     small_model: str
     large_model: str
     confidence: float

@@ -1,8 +1,7 @@
 """What a policy knows of a step, and what it answers."""
 
 from collections.abc import Mapping
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.layout import Carrier, Layout
 from toolmask.core.profile import ModelProfile
@@ -23,14 +22,16 @@ FOUND_TOOLS = 10
 """How many tools a wider list gains."""
 
 
-class Window(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Window:
     """What a small model's context has left for tools, in that model's kind of token."""
 
     room: int
     sizes: Mapping[str, int]
 
 
-class Situation(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Situation:
     tools: ToolSet
     selection: Selection
     prompt: Prompt
@@ -120,7 +121,8 @@ class Situation(Struct, frozen=True):
         return tuple(dict.fromkeys((*names, *self.best(count))))[:count]
 
 
-class Mask(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Mask:
     names: Names
     reason: Reason
     index: Names = ()

@@ -3,20 +3,19 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
-
-from msgspec import Struct, field
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Block, Carrier, Layout, Round
 from toolmask.core.messages import Definition, Frame
-from toolmask.core.values import replace
 
 SEPARATOR = "\n\n"
 """Between the texts of two rounds, for a client that has only one text to an answer."""
 
 
-class Appending(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Appending:
     """What one model call adds to the client's request."""
 
     layout: Layout
@@ -27,7 +26,8 @@ class Appending(Struct, frozen=True):
     """A translation may give a tool another name."""
 
 
-class Appended(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Appended:
     """A request's body with all that we add to it."""
 
     body: Json

@@ -3,12 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from functools import reduce
 from itertools import count
 from typing import Any, Literal, TypeVar
-
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError, RequestError
@@ -30,7 +28,6 @@ from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.session import HeldAnswer
 from toolmask.core.shapes import quoted
-from toolmask.core.values import replace
 from toolmask.protocols.appending import SEPARATOR, Appender
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import signatures_in, signatures_in_id
@@ -45,7 +42,8 @@ T = TypeVar("T")
 _INPUT = re.compile("input|prompt|cache", re.IGNORECASE)
 
 
-class Piece(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Piece:
     """A frame that carries one kind of thing, so that it can be held back or left out."""
 
     kind: Kind
@@ -123,7 +121,8 @@ class Writer(ABC):
     def frames(self, event: Event) -> Iterator[Frame]: ...
 
 
-class Address(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Address:
     """What a request says besides its prompt. Each protocol has its own place for these."""
 
     source: "Protocol"

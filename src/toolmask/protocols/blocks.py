@@ -1,6 +1,7 @@
 """What Converse's and Messages' streams share: numbered blocks, one after the other."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from toolmask.core.messages import (
     Call,
@@ -15,7 +16,6 @@ from toolmask.core.messages import (
     with_content,
 )
 from toolmask.core.model import Usage
-from toolmask.core.values import replace
 from toolmask.protocols.base import Reader
 from toolmask.protocols.signatures import signed
 

@@ -4,8 +4,7 @@ The same protocol on both sides: patch and forward. Otherwise: decode, then enco
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-
-from msgspec import Struct, field
+from dataclasses import dataclass, field, replace
 
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import Json, loaded, utf8_json
@@ -23,7 +22,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
-from toolmask.core.values import replace
 from toolmask.protocols.appending import Appended, Appending
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.catalogs import Catalog
@@ -32,7 +30,8 @@ from toolmask.protocols.renaming import RenamedTools, Renaming, qualified
 from toolmask.protocols.turns import paired
 
 
-class ModelCall(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class ModelCall:
     protocol: Protocol
     model: str
     body: Json

@@ -1,9 +1,8 @@
 """Cache points, as Converse has them between blocks and Messages has them on blocks."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec import Struct
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import CachePoint
@@ -14,7 +13,8 @@ MOST_POINTS = 4
 _NESTED = {"system", "messages", "input", "content", "tools", "toolConfig", "function"}
 
 
-class Sections(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Sections:
     tools: list[Json]
     system: Any
     messages: list[Json]

@@ -1,5 +1,6 @@
 """Fits a neutral request to the protocol and the model that it goes to."""
 
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import InputError
@@ -17,7 +18,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import quoted
-from toolmask.core.values import replace
 from toolmask.protocols import turns
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.media import as_text

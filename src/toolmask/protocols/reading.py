@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
@@ -10,7 +11,6 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.shapes import expect, objects, quoted
 from toolmask.core.tokens import tokens
-from toolmask.core.values import replace
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _ID_KEYS = ("tool_call_id", "toolUseId", "tool_use_id", "id")

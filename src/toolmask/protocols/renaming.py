@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import InputError
@@ -22,7 +23,6 @@ from toolmask.core.messages import (
     Turn,
 )
 from toolmask.core.shapes import given, json_object, quoted, strings
-from toolmask.core.values import replace
 from toolmask.protocols.schemas import object_schema
 
 _VALID = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")

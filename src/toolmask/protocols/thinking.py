@@ -1,11 +1,11 @@
 """Claude's own fields for thinking, which Converse carries unread."""
 
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.json_data import Json, filled
 from toolmask.core.messages import Request
 from toolmask.core.shapes import given, number
-from toolmask.core.values import replace
 from toolmask.protocols.base import Thinking
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import InputError, LimitError
@@ -10,7 +11,6 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.core.shapes import expect, objects, optional, plain, quoted
 from toolmask.core.tokens import tokens_of
 from toolmask.core.tool import Tool
-from toolmask.core.values import replace
 
 MAX_TOOLS = 10_000
 _LONGEST_NAME = 1024

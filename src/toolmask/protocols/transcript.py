@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
-
-from msgspec import Struct
 
 from toolmask.core.json_data import Json, compact_json, utf8_json
 from toolmask.core.prompt import Prompt
@@ -17,7 +16,8 @@ _UNREAD = re.compile(rb',?"cache_control":\{[^{}]*\}|x-anthropic-billing-header:
 _MEDIA = re.compile(rb'"(input_)?(audio|document|file|image|image_url|video)"')
 
 
-class Transcript(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Transcript:
     system: Sequence[Json] = ()
     before: Sequence[Json] = ()
     """The messages that the previous request held. Empty if the model has not yet spoken."""

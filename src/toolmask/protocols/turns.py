@@ -2,12 +2,10 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
-from msgspec import Struct, field
-
 from toolmask.core.messages import CachePoint, Call, Media, Part, Reasoning, Result, Text, Turn
-from toolmask.core.values import replace
 
 # Claude refuses blank text, and a conversation that does not start and end with the user.
 _EMPTY, _GO_ON = Text("(empty)"), Text("(continue)")
@@ -21,7 +19,8 @@ def merged(turns: Iterable[Turn]) -> list[Turn]:
     ]
 
 
-class _Answers(Struct):
+@dataclass(slots=True)
+class _Answers:
     """The results of one turn's calls, each with the cache point that follows it."""
 
     call_ids: list[str] = field(default_factory=list)

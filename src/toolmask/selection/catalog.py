@@ -3,11 +3,11 @@
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 from cachetools import LRUCache
-from msgspec import Struct
 
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
@@ -36,7 +36,8 @@ _HOUSEKEEPING = re.compile(
 )
 
 
-class Match(Struct, frozen=True, eq=False):
+@dataclass(frozen=True, eq=False, slots=True)
+class Match:
     """How one message matches every tool."""
 
     scores: Floats

@@ -5,8 +5,7 @@ import json
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
@@ -27,7 +26,8 @@ Fact = tuple[str, str, str]
 """A table, a row and a column."""
 
 
-class Sighting(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Sighting:
     """What one answer shows that its conversation had not shown before."""
 
     at: int

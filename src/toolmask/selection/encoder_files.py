@@ -4,11 +4,10 @@ import hashlib
 import json
 import os
 import shutil
+from dataclasses import dataclass
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
-
-from msgspec import Struct
 
 from toolmask.core.errors import SetupError
 
@@ -19,7 +18,8 @@ BUNDLED_PACKAGE = "toolmask_encoder"
 _IN_REPOSITORY = {MODEL_FILE: f"onnx/{MODEL_FILE}", TOKENIZER_FILE: TOKENIZER_FILE}
 
 
-class EncoderSpec(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class EncoderSpec:
     name: str
     repository: str
     revision: str
@@ -49,7 +49,8 @@ ENCODERS = {
 }
 
 
-class EncoderFiles(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class EncoderFiles:
     spec: EncoderSpec
     model: Path
     tokenizer: Path

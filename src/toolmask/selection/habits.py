@@ -1,10 +1,10 @@
 """Corrects a ranking by what the agent has done before."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from toolmask.core.values import replace
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.counts import AFTER, AGAIN, BACK, BESIDE, KIND, RECENT_TOOLS, USED, Counts
 from toolmask.selection.encoder import Floats

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.selection.catalog import Catalog, Match
@@ -55,7 +55,8 @@ _TROUBLE = re.compile(r"error|not found|fail|denied", re.IGNORECASE)
 _NO_TROUBLE = re.compile(r"errors?\W{1,4}(false|null|none|0\b|\[\])", re.IGNORECASE)
 
 
-class Signals(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Signals:
     values: Floats
     """A row for each of SIGNALS, a column for each tool."""
     readable: bool

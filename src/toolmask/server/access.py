@@ -4,8 +4,7 @@ import hmac
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.errors import RequestError, SetupError
 from toolmask.core.keys import key_name
@@ -15,7 +14,8 @@ _ACCOUNT_HEADERS = ("authorization", "openai-organization", "openai-project")
 _LOOPBACK_ORIGIN = re.compile(r"https?://(localhost|127\.0\.0\.1|\[::1\])(:\d+)?")
 
 
-class Caller(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Caller:
     key: str
     upstream_credentials: Mapping[str, str]
 

@@ -2,8 +2,8 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 
-from msgspec import Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -33,7 +33,8 @@ _LONGEST_MODEL_ID = 2048
 _STORED = re.compile(r"(responses|conversations)(/[\w-]+){0,3}", re.ASCII)
 
 
-class Handlers(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Handlers:
     gateway: Gateway
     waits: Waits
 

@@ -7,9 +7,9 @@ import time
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from urllib.parse import quote
 
-from msgspec import Struct
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -81,7 +81,8 @@ Handler = Callable[[Incoming], Awaitable[Response | None]]
 Emit = Callable[[Record], None]
 
 
-class Endpoint(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Endpoint:
     """An ASGI app for one route."""
 
     name: str

@@ -1,10 +1,10 @@
 """Finds the place of each stored insertion in a history that the client has edited."""
 
 from collections import Counter
+from dataclasses import replace
 
 from toolmask.core.layout import Insertion, Layout, Round
 from toolmask.core.session import HeldAnswer
-from toolmask.core.values import replace
 from toolmask.sessions.keys import History, likeness, marks
 
 

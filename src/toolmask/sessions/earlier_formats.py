@@ -9,16 +9,14 @@ import hmac
 import json
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import groupby
-
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
 from toolmask.core.layout import Block, Carrier, Insertion, Layout, Round
 from toolmask.core.session import Session
 from toolmask.core.store import SessionStore, Step
-from toolmask.core.values import replace
 from toolmask.protocols.signatures import own_id
 from toolmask.protocols.transcript import Transcript, as_text
 from toolmask.sessions.keys import is_random, keyed_hash, likeness
@@ -27,7 +25,8 @@ from toolmask.sessions.sealing import DAMAGED, decrypted
 _ANSWERS_BACK = 3
 
 
-class _Place(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class _Place:
     """Where the step of one answer would be."""
 
     parts: tuple[str, ...]
@@ -36,7 +35,8 @@ class _Place(Struct, frozen=True):
     """Whether no other conversation could have stored a step there."""
 
 
-class EarlierSteps(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class EarlierSteps:
     """What those releases made a request's keys from."""
 
     caller_key: str

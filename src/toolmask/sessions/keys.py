@@ -8,8 +8,7 @@ import hmac
 import json
 import re
 from collections.abc import Iterator, Sequence
-
-from msgspec import Struct
+from dataclasses import dataclass
 
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.session import HeldAnswer
@@ -24,7 +23,8 @@ _SHORTEST_SECRET, _FEWEST_CHANGES = 20, 6
 _CHANGE = re.compile(r"[a-z](?=[A-Z0-9])|[A-Z](?=[a-z0-9])|[0-9](?=[a-zA-Z])")
 
 
-class Key(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Key:
     """Names an entry of the store, and opens it. Its id tells nothing of its secret."""
 
     secret: bytes
@@ -45,7 +45,8 @@ class Key(Struct, frozen=True):
         return hmac.digest(self.secret, purpose.encode(), "sha256")
 
 
-class History(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class History:
     """The answers in a request, and the prompt that led to each."""
 
     protocol: Protocol

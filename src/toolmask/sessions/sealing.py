@@ -2,11 +2,11 @@
 
 import os
 import zlib
+from dataclasses import dataclass
 
 import msgspec
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from msgspec import Struct
 
 from toolmask.core.json_data import loaded, utf8_json
 from toolmask.core.session import Session
@@ -19,32 +19,33 @@ DAMAGED = (InvalidTag, LookupError, TypeError, ValueError, zlib.error)
 """What opening raises for an entry that is damaged, or of a later release."""
 
 
-class Link(Struct, frozen=True, tag="link"):
+@dataclass(frozen=True, slots=True)
+class Link:
     """Stands for the session that another key opens."""
 
     secret: bytes
 
 
-class Loads(Struct, frozen=True, tag="loads"):
+@dataclass(frozen=True, slots=True)
+class Loads:
     """The tools that were loaded ahead of the answer to a prompt."""
 
     names: Names
 
 
 Entry = Session | Link | Loads
+_KINDS = {"session": Session, "link": Link, "loads": Loads}
 
 
 def sealed(entry: Entry, key: Key) -> bytes:
-    content, nonce = (
-        zlib.compress(utf8_json(msgspec.to_builtins(entry)), 1),
-        os.urandom(_NONCE_BYTES),
-    )
+    fields = {"type": type(entry).__name__.lower(), **msgspec.to_builtins(entry)}
+    content, nonce = zlib.compress(utf8_json(fields), 1), os.urandom(_NONCE_BYTES)
     return _FORMAT + nonce + AESGCM(key.derived("cipher")).encrypt(nonce, content, _FORMAT)
 
 
 def opened(stored: bytes, key: Key) -> Entry:
-    content = zlib.decompress(decrypted(stored, key.derived("cipher"), _FORMAT))
-    entry: Entry = msgspec.convert(loaded(content), Entry)
+    fields = loaded(zlib.decompress(decrypted(stored, key.derived("cipher"), _FORMAT)))
+    entry: Entry = msgspec.convert(fields, _KINDS[fields["type"]])
     return entry
 
 

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
 
 from cachetools import LRUCache, TTLCache
-from msgspec import Struct
 
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Insertion, Layout, Round
@@ -16,7 +16,6 @@ from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Journal, Step, Store
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import Names
-from toolmask.core.values import replace
 from toolmask.sessions.alignment import aligned
 from toolmask.sessions.earlier_formats import EarlierSteps
 from toolmask.sessions.keys import (
@@ -37,7 +36,8 @@ _LOOK_BACK = (0, 1, 4, 16, 64)
 _OPEN_SESSIONS, _PROMPTS = 256, 1024
 
 
-class Recalled(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Recalled:
     """What is known of a conversation when its next request comes."""
 
     session: Session | None = None

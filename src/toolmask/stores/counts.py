@@ -9,9 +9,7 @@ import json
 import random
 import zlib
 from collections.abc import Callable, Iterable
-
-from msgspec import Struct
-from msgspec.structs import asdict
+from dataclasses import asdict, dataclass
 
 from toolmask.core.errors import SetupError
 from toolmask.core.json_data import compact_json
@@ -28,7 +26,8 @@ _SKETCH, _SAME_CATALOG = 64, 0.5
 _PER_SECOND = 10**9
 
 
-class Owner(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Owner:
     """Whose counts they are: a named key's, or else a catalog's."""
 
     name: str

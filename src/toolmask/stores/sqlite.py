@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from itertools import cycle
 from pathlib import Path
 
@@ -27,7 +28,7 @@ CREATE TABLE IF NOT EXISTS entries (
 CREATE INDEX IF NOT EXISTS entries_by_expiry ON entries (expires_at);
 PRAGMA user_version = {FORMAT_VERSION};
 """
-_PLAIN = [name for name in Step.__struct_fields__ if name != "sealed"]
+_PLAIN = [each.name for each in fields(Step) if each.name != "sealed"]
 # Some writes clear a few expired rows, so that none waits for a large sweep.
 _SWEEP = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires_at <= ? LIMIT 128)"
 _WRITES_PER_SWEEP = 8

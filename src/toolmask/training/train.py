@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,7 +13,6 @@ from toolmask.core.logged import Logged
 from toolmask.core.model import TextModel
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.tool import Tool
-from toolmask.core.values import replace
 from toolmask.selection.artifact import Artifact
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, text_id

@@ -3,12 +3,12 @@
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Protocol
 
 import httpx2
-from msgspec import Struct, field
 
 from toolmask.core.errors import Fault, RequestError
 
@@ -26,7 +26,8 @@ _NOT_PASSED_ON = (
 )
 
 
-class Outgoing(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Outgoing:
     operation: str
     """A path below the service's URL, or the name of an AWS operation."""
     model: str = ""

@@ -3,9 +3,9 @@
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
 
 import httpx2
-from msgspec import Struct
 
 from toolmask.core.errors import Fault, Verbatim, reading_reply
 from toolmask.core.json_data import Json
@@ -18,7 +18,8 @@ from toolmask.transports.framing import Framing
 from toolmask.transports.http import Outgoing, Transport, aws_code, passed_headers
 
 
-class Route(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Route:
     protocol: Protocol
     transport: Transport
     framing: Framing

@@ -4,8 +4,7 @@ import time
 import uuid
 from collections import deque
 from collections.abc import Iterator
-
-from msgspec import Struct, field
+from dataclasses import dataclass, field, replace
 
 from toolmask.core.json_data import Json, filled, summed
 from toolmask.core.messages import (
@@ -26,7 +25,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
-from toolmask.core.values import replace
 from toolmask.protocols.base import Reader, Writer
 from toolmask.protocols.chat import requests
 from toolmask.protocols.errors import malformed_answer
@@ -112,7 +110,8 @@ def fragment_fields(fragment: Json) -> tuple[str, str]:
     )
 
 
-class _Block(Struct):
+@dataclass(slots=True)
+class _Block:
     part: Said
     fragments: list[str] = field(default_factory=list)
     written: int | None = None

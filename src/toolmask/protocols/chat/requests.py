@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 from toolmask.core.errors import InputError
@@ -23,7 +24,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import expect, given, number, objects, quoted, strings, typed
-from toolmask.core.values import replace
 from toolmask.protocols import media
 from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on

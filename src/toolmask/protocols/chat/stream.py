@@ -1,10 +1,10 @@
 """Chat Completions chunks, as pieces that can be held and spliced."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.core.values import replace
 from toolmask.protocols.base import Kind, Piece, Splicer
 from toolmask.protocols.chat.replies import DONE, CallNumbers, decode_stop, fragment_fields
 from toolmask.protocols.chat.requests import REASONING_FIELDS

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from toolmask.core.json_data import Json, filled
 from toolmask.core.messages import (
@@ -20,7 +21,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
-from toolmask.core.values import replace
 from toolmask.protocols.base import Writer
 from toolmask.protocols.blocks import BlockReader
 from toolmask.protocols.converse import requests

@@ -1,10 +1,10 @@
 """ConverseStream events, as pieces that can be held and spliced."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.core.values import replace
 from toolmask.protocols.base import Piece, Splicer
 from toolmask.protocols.converse.replies import STOPS
 

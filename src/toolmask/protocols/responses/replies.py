@@ -4,6 +4,7 @@ import itertools
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from toolmask.core.errors import RequestError
@@ -27,7 +28,6 @@ from toolmask.core.messages import (
     with_content,
 )
 from toolmask.core.model import Usage
-from toolmask.core.values import replace
 from toolmask.protocols.base import Reader, Writer, typed_frame
 from toolmask.protocols.errors import malformed_answer
 from toolmask.protocols.responses import requests

@@ -1,6 +1,7 @@
 """A Responses request, to and from the neutral form."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, Literal
 
@@ -21,7 +22,6 @@ from toolmask.core.messages import (
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, number, objects, quoted, typed
-from toolmask.core.values import replace
 from toolmask.protocols import media
 from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.core.values import replace
 from toolmask.protocols.base import Kind, Piece, Splicer
 from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses.replies import (

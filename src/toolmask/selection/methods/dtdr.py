@@ -1,10 +1,10 @@
 """Dynamic Tool Dependency Retrieval (Patel, Belli et al., arXiv 2512.17052)."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
@@ -43,7 +43,8 @@ def histories(calls: list[int]) -> list[tuple[int, ...]]:
     return [(*[ANY] * dropped, *last[dropped:]) for dropped in range(HISTORY + 1)]
 
 
-class Retrieved(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Retrieved:
     probabilities: Floats
     """For each known tool."""
     threshold: float

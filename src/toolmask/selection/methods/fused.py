@@ -1,15 +1,14 @@
 """`fused`: shared weights on the signals, plus per-tool weights learned from logs."""
 
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
 from toolmask.core.selection import Reason
-from toolmask.core.values import replace
 from toolmask.selection.catalog import Catalog, Match
 from toolmask.selection.encoder import Floats
 from toolmask.selection.methods.fused_features import (
@@ -31,7 +30,8 @@ _RARE_USES = 2
 _PLAIN_MATCH, _CERTAIN_MATCH = 0.2, 0.5
 
 
-class Safeguards(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Safeguards:
     """What the descriptions say about a step, for where the logs cannot be trusted."""
 
     untrained: Ranking

@@ -7,10 +7,10 @@ import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
@@ -32,7 +32,8 @@ _LAST_STEP_NUMBER = 5
 Ids = NDArray[np.uint32]
 
 
-class Slots(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Slots:
     """What fills each slot, with its weight."""
 
     messages: list[list[tuple[float, Match]]]
@@ -90,7 +91,8 @@ def _ids(terms: Iterable[str]) -> Ids:
     return np.array([zlib.crc32(term.encode(errors="replace")) for term in terms], np.uint32)
 
 
-class Vocabulary(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Vocabulary:
     ids: Ids
     """Sorted."""
     rarity: Floats

@@ -2,13 +2,13 @@
 
 import threading
 from collections import OrderedDict
+from dataclasses import replace
 
 import numpy as np
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.model import TextModel, Usage
 from toolmask.core.selection import Reason
-from toolmask.core.values import replace
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.methods.dtdr import request_text

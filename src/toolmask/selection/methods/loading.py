@@ -1,9 +1,9 @@
 """Makes the method that an artifact names."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from msgspec import Struct
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
@@ -20,7 +20,8 @@ from toolmask.selection.methods.method import Method, Ranking
 METHODS = ("fused", "dtdr-l", "dtdr-c", "less-is-more")
 
 
-class _OwnCatalogOnly(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class _OwnCatalogOnly:
     """For another agent's tools, an artifact is as good as none."""
 
     known: KnownTools

@@ -1,10 +1,10 @@
 """What every method takes and gives."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
-from msgspec import Struct, field
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
@@ -17,7 +17,8 @@ Flags = NDArray[np.bool_]
 Arrays = Mapping[str, NDArray[Any]]
 
 
-class Ranking(Struct, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Ranking:
     probabilities: Floats
     shown: Flags
     reason: Reason = Reason.SHORTLIST

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 
 import numpy as np
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.selection import Reason
-from toolmask.core.values import replace
 from toolmask.selection.catalog import Catalog
 from toolmask.selection.methods.method import Ranking
 from toolmask.selection.signals import SIGNALS, Signals, read_signals, softmax
