@@ -14,15 +14,15 @@ from tempfile import TemporaryDirectory
 import atheris
 
 with atheris.instrument_imports(include=["toolmask"]):
+    from toolmask.carriers.finder import searcher
     from toolmask.core.errors import InputError
     from toolmask.core.json_data import Json
     from toolmask.core.model import CacheDepth
-    from toolmask.core.selection import Reason
+    from toolmask.core.offer import Offer
     from toolmask.core.shapes import expect, parse_json
     from toolmask.gateway.arguments import fits
-    from toolmask.gateway.request import Request
+    from toolmask.gateway.request import ClientRequest
     from toolmask.models.profiles import ModelProfiles
-    from toolmask.policy.situation import Mask
     from toolmask.protocols.bridge import Bridge, ModelCall
     from toolmask.protocols.catalogs import Catalogs
     from toolmask.protocols.chat.view import CHAT
@@ -53,19 +53,17 @@ def requests(data: bytes) -> None:
         return
     model = _MODELS[len(data) % len(_MODELS)]
     call = ModelCall(protocol, model, body, streams=len(data) % 3 == 0, profile=_PROFILES.of(model))
-    shown = None
+    offer = Offer()
     with suppress(InputError):
-        request = Request.readable(call, "", Catalogs())
+        request = ClientRequest.readable(call, "", Catalogs())
         if request.tools.names:  # All that the gateway may do to a request that it could read.
-            shown = request.body_showing(
-                body, Mask(request.tools.names[:1], Reason.SHORTLIST), "find_tools"
-            )
+            offer = Offer(request.tools.names[:1], searcher("find_tools"))
             call = replace(
-                call, cache=CacheDepth.MESSAGES, hint="A hint", drops_stale_thinking=True
+                request.call, cache=CacheDepth.MESSAGES, hint="A hint", drops_stale_thinking=True
             )
     for target in _PROTOCOLS.values():
         with suppress(InputError):
-            Bridge(call, target, shown)
+            Bridge(call, target, offer)
 
 
 def schemas(data: bytes) -> None:

@@ -88,7 +88,7 @@ def request_seeds() -> list[Json]:
     )
     forced = Request(turns[:1], (), tools, "any", "a", temperature=0.5, output=Output(_SCHEMA, "n"))
     return [
-        {"protocol": protocol.name, "body": protocol.encode_request(request, ModelProfile())}
+        {"protocol": protocol.name, "body": protocol.codec.encode_request(request, ModelProfile())}
         for protocol in (CHAT, CONVERSE, INVOKE, MESSAGES, RESPONSES)
         for request in (plain, forced)
     ]

@@ -110,8 +110,8 @@ def requests(draw, protocol):
 @given(data=st.data())
 def test_a_request_survives_encoding_and_decoding(protocol, data):
     request = data.draw(requests(protocol))
-    body = json.loads(json.dumps(protocol.encode_request(request, ModelProfile())))
-    decoded = protocol.decode_request(body)
+    body = json.loads(json.dumps(protocol.codec.encode_request(request, ModelProfile())))
+    decoded = protocol.codec.decode_request(body)
     assert replace(decoded, turns=tuple(merged(decoded.turns)), claude_thinking={}) == request
     assert protocol.conversation(body).calls == [
         p.name for t in request.turns for p in t.parts if isinstance(p, Call)
@@ -146,16 +146,16 @@ def plain(reply):
 def test_streamed_and_whole_answers_agree(protocol, parts, stop, usage, size):
     has_calls = any(isinstance(part, Call) for part in parts)
     reply = Reply(parts, "calls" if has_calls and stop == "end" else stop, usage)
-    writer, splicer = protocol.writer("m", {}), protocol.splicer({})
+    writer, splicer = protocol.codec.writer("m", {}), protocol.codec.splicer({})
     frames = [frame for event in in_fragments(reply, size) for frame in writer.frames(event)]
     splicer.begin(True)
     relayed = [
         out for frame in frames for piece in splicer.pieces(frame) for out in splicer.frames(piece)
     ]
     assert relayed == frames
-    whole = protocol.decode_reply(protocol.writer("m", {}).reply(reply))
-    assert plain(assembled(protocol.reader().read(frames))) == plain(whole) == plain(reply)
-    assert assembled(protocol.reader().read(frames[:-2])) is None
+    whole = protocol.codec.decode_reply(protocol.codec.writer("m", {}).reply(reply))
+    assert plain(assembled(protocol.codec.reader().read(frames))) == plain(whole) == plain(reply)
+    assert assembled(protocol.codec.reader().read(frames[:-2])) is None
 
 
 def history_after(protocol, reply):
@@ -172,9 +172,9 @@ def history_after(protocol, reply):
 @every_protocol
 @given(said(st.one_of(*OWN_REASONING.values()), fewest_calls=1))
 def test_any_services_reasoning_comes_back_from_any_client(protocol, parts):
-    reply = protocol.writer("m", {}).reply(Reply(parts, "calls"))
+    reply = protocol.codec.writer("m", {}).reply(Reply(parts, "calls"))
     if protocol is CHAT:  # It has no place for OpenAI's reasoning, at OpenAI either.
         parts = tuple(part for part in parts if getattr(part, "origin", "") != "responses")
-    assert protocol.decode_request(history_after(protocol, reply)).turns == (
+    assert protocol.codec.decode_request(history_after(protocol, reply)).turns == (
         Turn("assistant", parts),
     )

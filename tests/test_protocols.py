@@ -324,7 +324,7 @@ def test_only_protocols_knows_a_wire_format():
         (path.name, key) for path in files for key in re.findall(f'"({keys})"', path.read_text())
     }
     # A carrier goes by its wire name in profiles and logs.
-    carrier_names = {("layout.py", "tool_addition"), ("profile.py", "tool_addition")}
+    carrier_names = {("tool_addition.py", "tool_addition")}
     # Traces have a key of that name of their own, and a file's keys say what it is.
     of_logs = {("spans.py", "input_schema"), ("kinds.py", "input_schema")}
     assert (len(files) > 100, knowing) == (True, carrier_names | of_logs)

@@ -9,8 +9,7 @@ from tests.support.agents import ConverseAgent, OpenAIAgent
 from tests.support.samples import MASK, NAMES, TOOLS, UNRELATED, function
 from tests.support.standins import throttled
 from tests.support.turns import CLOSING_TEXT, Turn
-from toolmask.gateway import finder
-from toolmask.policy.situation import FINDER, FINDER_TOKENS
+from toolmask.carriers.finder import FINDER, FINDER_TOKENS, searcher
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import MESSAGES
@@ -164,5 +163,5 @@ def test_several_choices_get_every_tool(serve, openai_server):
 
 @pytest.mark.parametrize("wire", [CHAT, CONVERSE, MESSAGES, RESPONSES])
 def test_the_policy_knows_the_size_of_find_tools(wire):
-    (tool,) = read_tools([wire.definition(FINDER, finder.DESCRIPTION, finder.SCHEMA)])
+    (tool,) = read_tools([wire.definition(searcher(FINDER))])
     assert tool.tokens == pytest.approx(FINDER_TOKENS, abs=10)

@@ -13,7 +13,7 @@ from tests.support.replica import gateway_process
 from tests.support.samples import MASK, TOOLS, function
 from tests.support.scenes import FAR, FLAG, SYSTEM, move
 from tests.support.turns import CLOSING_TEXT, Turn
-from toolmask.core.layout import Carrier
+from toolmask.carriers.registry import CARRIERS
 from toolmask.stores.dynamodb import DynamoDbStore
 
 RELEASED = "afb6d2f"
@@ -74,7 +74,8 @@ def test_a_session_that_cannot_be_opened_counts_as_lost(claude, tmp_path, monkey
     agent = claude.agent(gateway=claude.gateway(*state))
     with monkeypatch.context() as patch:
         if damage == "a later carrier":
-            patch.setattr(Carrier.TOOL_ADDITION, "_value_", "pigeon")
+            patch.setattr(CARRIERS["tool_addition"], "name", "pigeon")
+            patch.setitem(CARRIERS, "pigeon", CARRIERS["tool_addition"])
         agent.run()
         claude.agent(gateway=agent.gateway).ask("Hello")
     change = {

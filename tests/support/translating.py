@@ -6,6 +6,7 @@ from toolmask.models.profiles import ModelProfiles
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.view import CONVERSE
+from toolmask.protocols.reply_bridge import ReplyBridge
 
 PROFILES = ModelProfiles()
 
@@ -23,4 +24,4 @@ def converse_request(body, model, **options):
 
 
 def reply_for(body, source, target, model, reply):
-    return bridge(body, source, target, model).reply(json.dumps(reply).encode())[0]
+    return ReplyBridge(bridge(body, source, target, model)).reply(json.dumps(reply).encode())[0]

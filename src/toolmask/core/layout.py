@@ -1,23 +1,9 @@
 """What the gateway has added to a conversation, and must put back in every later request."""
 
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import dataclass, replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.tool import Names
-
-
-class Carrier(StrEnum):
-    """A service's way to load a tool by appending to the conversation."""
-
-    TOOL_ADDITION = "tool_addition"
-    TOOL_REFERENCE = "tool_reference"
-    ADDITIONAL_TOOLS = "additional_tools"
-
-    @property
-    def defers(self) -> bool:
-        """Whether hidden tools are sent all the same, for the service to leave out."""
-        return self is not Carrier.ADDITIONAL_TOOLS
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +52,7 @@ class Insertion:
 
 @dataclass(frozen=True, slots=True)
 class Layout:
-    carrier: Carrier
+    carrier: str
     finder: str
     index: str
     """The end of the finder's description. It stays as it is, even if the catalog changes."""
@@ -74,6 +60,10 @@ class Layout:
     past: tuple[Insertion, ...] = ()
     rounds: tuple[Round, ...] = ()
     """Of the request that is being answered."""
+
+    def after(self, insertion: Insertion) -> "Layout":
+        """Gives the layout that is left once the current request has its answer."""
+        return replace(self, past=(*self.past, insertion), rounds=())
 
     @property
     def loaded(self) -> Names:

@@ -43,9 +43,16 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolLoad:
+    """Makes a hidden tool available from here on. Only a carrier writes one."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     call_id: str
-    parts: tuple[Text | Media, ...]
+    parts: tuple[Text | Media | ToolLoad, ...]
     failed: bool = False
 
 
@@ -63,7 +70,7 @@ class CachePoint:
 
 
 Said = Text | Reasoning | Call
-Part = Said | Media | Result | CachePoint
+Part = Said | Media | Result | CachePoint | ToolLoad
 
 
 @dataclass(frozen=True, slots=True)

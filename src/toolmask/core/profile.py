@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from toolmask.core.layout import Carrier
-
 
 @dataclass(frozen=True, slots=True)
 class ModelProfile:
@@ -23,7 +21,7 @@ class ModelProfile:
     cache_seconds: int = 300
     cache_points: Literal["none", "text", "anywhere"] = "none"
 
-    carrier: Literal["none", "tool_addition", "tool_reference", "additional_tools"] = "none"
+    carrier: str = "none"
 
     max_tokens: int | None = None
     thinking: Literal["none", "budget", "optional", "always", "effort"] = "none"
@@ -39,13 +37,6 @@ class ModelProfile:
     @property
     def is_claude(self) -> bool:
         return self.binds_thinking is not None
-
-    @property
-    def carriers(self) -> tuple[Carrier, ...]:
-        """The best first."""
-        if self.carrier == "tool_addition":
-            return Carrier.TOOL_ADDITION, Carrier.TOOL_REFERENCE
-        return () if self.carrier == "none" else (Carrier(self.carrier),)
 
     @property
     def output_factor(self) -> float:

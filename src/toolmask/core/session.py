@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from toolmask.core.layout import Carrier, Layout
+from toolmask.core.layout import Layout
 from toolmask.core.messages import Call
 from toolmask.core.store import Step
+from toolmask.core.tool import Names
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,5 +35,23 @@ class Session:
     """The id of the first request that we saw of it."""
     is_bound: bool = False
     """Whether it holds reasoning that is valid only under this layout, or this list."""
-    failed: tuple[Carrier, ...] = ()
+    failed: tuple[str, ...] = ()
     """The carriers that have failed in this conversation."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """What is known of a conversation when its next request comes."""
+
+    session: Session | None = None
+    is_edited: bool = False
+    """Whether the history before that session's answer has changed."""
+    is_trimmed: bool = False
+    """Whether it has also lost answers, as it does when the client writes a summary."""
+    is_lost: bool = False
+    """Whether a model wrote the last answer, and this is the first that we hear of it."""
+    store_failed: bool = False
+    same: Session | None = None
+    """That of this process's latest answer to this very request."""
+    loaded_before: Names | None = None
+    """What was loaded ahead of an earlier answer to it, if that was looked up."""

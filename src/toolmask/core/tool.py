@@ -1,11 +1,14 @@
 """Tool definitions, whatever format they came in."""
 
+import hashlib
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from toolmask.core.json_data import Json
 
 Names = tuple[str, ...]
+_VALID = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +22,16 @@ class Tool:
     """An estimate of what the definition adds to a prompt."""
     takes_text: bool = False
     """In place of JSON arguments."""
+
+
+def alias(name: str) -> str:
+    """A valid name as it is. Any other gets a hash, so aliases are stable and do not collide."""
+    if _VALID.fullmatch(name):
+        return name
+    readable = re.sub(
+        r"[^a-zA-Z0-9_-]", "_", name[:51] if re.match("[a-zA-Z]", name) else f"t{name[:50]}"
+    )
+    return f"{readable}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
 def server_of(name: str) -> str:

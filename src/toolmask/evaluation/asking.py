@@ -133,7 +133,7 @@ class _Asker:
         try:
             await self._gateway.answer(call, "", delivery, record)
             with reading_reply():
-                calls = [*CHAT.decode_reply(delivery.reply).calls][:1]
+                calls = [*CHAT.codec.decode_reply(delivery.reply).calls][:1]
         except (InputError, RequestError) as error:
             if not _is_fault_of_the_step(error):
                 raise

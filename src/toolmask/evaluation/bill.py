@@ -4,16 +4,20 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import partial
 
-from toolmask.core.layout import Insertion, Layout
+from toolmask.carriers.finder import FINDER
+from toolmask.carriers.registry import carrier_of, footprint
+from toolmask.core.actions import Again, Answered, State
+from toolmask.core.layout import Insertion
 from toolmask.core.model import CacheDepth
+from toolmask.core.session import Recalled, Session
+from toolmask.core.situation import FOUND_TOOLS, Situation
 from toolmask.core.store import Step
 from toolmask.core.tool import Names
 from toolmask.evaluation.replay import Moment
 from toolmask.policy.account import Account
-from toolmask.policy.actions import Again, Answered, State, next_action
+from toolmask.policy.actions import next_action
 from toolmask.policy.policies import policy_for
 from toolmask.policy.rules import Policy, Rules
-from toolmask.policy.situation import FINDER, FOUND_TOOLS, Situation
 
 TODAY, UNCACHED, CACHED = "today", "all tools, no cache", "all tools, cached"
 AS_LOGGED, APART, BUSY = "as logged", "an hour apart", "back to back"
@@ -72,8 +76,7 @@ class _Run:
         self._policy, self._depth = policy_for(rules), depth
         # Here the timetable is known, where a gateway has to learn from the service what is cold.
         self._accounts: dict[object, Account] = defaultdict(partial(Account, is_alone))
-        self._previous: Step | None = None
-        self._layout: Layout | None = None
+        self._session: Session | None = None
         self.tokens = self.calls = self.hits = self.extra_calls = 0
         self.plain = self.billed = self.dollars = 0.0
         self.tool_price = 0.0
@@ -81,9 +84,8 @@ class _Run:
 
     def call(self, moment: Moment, now: float, own: CacheDepth) -> Served:
         """As if the model asked for each tool that it lacked, and the first search found it."""
-        if not moment.situation.answers:
-            self._previous = self._layout = None
-        situation = replace(moment.situation, now=now, previous=self._previous, layout=self._layout)
+        recalled = Recalled(self._session if moment.situation.past.answers else None)
+        situation = moment.recalling(recalled=recalled, now=now)
         account, called = self._accounts[situation.model, situation.tools.digest], moment.called
         state = State(situation, first := self._policy.first(situation, account))
         missed, extra = tuple(name for name in called if name not in first.names), 0
@@ -97,22 +99,22 @@ class _Run:
                 break
             state, extra = action.state, extra + 1
         account.charge_baseline(situation)
-        if layout := state.mask.layout:
-            past = (*layout.past, Insertion(layout.rounds, "", 0, 0))
-            layout = replace(layout, past=past, rounds=())
-        self._layout = layout
-        self._previous = Step(
-            0, "", called, state.mask.names, "", int(now), situation.model, state.mask.reason
+        mask, digest = state.mask, situation.tools.digest
+        step = Step(
+            0, "", called, mask.names, "", int(now), situation.model, mask.reason, setting=digest
+        )
+        self._session = Session(
+            step, mask.layout and mask.layout.after(Insertion(mask.rounds, "", 0, 0))
         )
         self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
         self.extra_calls += extra
-        return Served(missed, extra, not layout and not situation.tools.is_whole(first.names))
+        return Served(missed, extra, footprint(first, situation).sharing == "own")
 
     def _charge(self, state: State, account: Account, depth: CacheDepth, output: int) -> None:
         situation, mask, profile = state.situation, state.mask, state.situation.profile
-        size, prompt = situation.size(mask), situation.prompt
+        size, prompt = footprint(mask, situation).tokens, situation.prompt
         tokens = size + prompt.tokens
-        is_warm = situation.previous or account.baseline_depth(situation)
+        is_warm = situation.past.previous or account.baseline_depth(situation)
         rate = 1 if not depth else profile.cache_read if is_warm else profile.cache_write
         price = account.charge(mask, situation)
         if depth < CacheDepth.MESSAGES:
@@ -129,7 +131,7 @@ def _answered(state: State, called: Names) -> Answered:
     shown = set(state.mask.names)
     if not state.may_repeat or not (missed := [name for name in called if name not in shown]):
         return Answered()
-    if state.mask.layout:
+    if carrier_of(state.mask).loads_by_name:
         return Answered((FINDER,), tuple(missed))
     hidden = [name for name, _ in state.situation.selection.ranking if name not in shown]
     found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]
@@ -173,7 +175,7 @@ class Biller:
         return CacheDepth.MESSAGES if by_itself else moment.logged.cache
 
     def _time(self, spacing: str, situation: Situation) -> float:
-        is_opening = not situation.answers
+        is_opening = not situation.past.answers
         if spacing != AS_LOGGED or not situation.now:
             return self._now[spacing] + _SECONDS_PER_CALL + is_opening * _PAUSES.get(spacing, 0)
         if self._first is None:

@@ -9,6 +9,7 @@ from typing import Any
 from toolmask.core.conversation import Message
 from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
+from toolmask.core.messages import Definition
 from toolmask.core.tool import Names
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.logged import as_chat_request
@@ -44,8 +45,8 @@ def questions(
     def catalog(definitions: list[Any] | None) -> list[Json]:
         if id(definitions) not in catalogs:
             catalogs[id(definitions)] = [
-                CHAT.definition(tool.name, tool.description, tool.schema or {"type": "object"})
-                for tool in read_tools(definitions or [])
+                CHAT.definition(Definition(t.name, t.description, t.schema or {"type": "object"}))
+                for t in read_tools(definitions or [])
             ]
         return catalogs[id(definitions)]
 

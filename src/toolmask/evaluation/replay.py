@@ -2,18 +2,21 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.logged import Logged
 from toolmask.core.prompt import Prompt
+from toolmask.core.session import Recalled
+from toolmask.core.situation import Situation
 from toolmask.core.tool import Names, ToolSet
 from toolmask.models.profiles import ModelProfiles
 from toolmask.policy.rules import Rules
-from toolmask.policy.situation import Situation
+from toolmask.policy.situations import Reading, situation_of
 from toolmask.protocols.catalogs import Catalogs
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.selector import Selector
@@ -51,6 +54,8 @@ class Moment:
     before: Conversation
     said: Message
     situation: Situation
+    recalling: Callable[..., Situation]
+    """Builds it again, from what a gateway has `recalled` and the time `now`."""
 
     @property
     def called(self) -> Names:
@@ -74,38 +79,38 @@ class Replay:
     def _conversation(
         self, number: int, logged: Logged, definitions: list[Any], tools: ToolSet
     ) -> Iterator[Moment]:
-        terms, messages, counts = (
-            self._terms,
-            logged.conversation.messages,
-            self._counts_of(tools, logged.agent),
-        )
+        terms, messages = self._terms, logged.conversation.messages
+        counts = self._counts_of(tools, logged.agent)
         model = terms.model or logged.model or DEFAULT_MODEL
         profile = terms.profiles.of(model)
-        profile = profile.for_an_hour() if logged.caches_for_an_hour else profile
         start = next((i for i, m in enumerate(messages) if m.role != "system"), 0)
         system = max(sum(m.tokens for m in messages[:start]), terms.system_tokens)
-        system_id, pinned = hash(messages[:start]), terms.rules.pinned(tools)
+        system_id, pinned = hash(messages[:start]), terms.rules.required(tools, ())
         draw, history, before, answers = self._random.random(), 0, 0, 0
         for position, message in enumerate(messages[start:], start):
             goes_on = any(m.role == "assistant" for m in messages[position + 1 : position + 2])
             is_answer = message.role == "assistant" and (message.calls or not goes_on)
             if is_answer and position >= max(logged.start, start + 1):
                 so_far = Conversation(messages[:position])
-                situation = Situation(
-                    tools=tools,
-                    selection=self._selector.select_from(
-                        so_far, definitions, tools, pinned, counts
-                    ),
-                    prompt=Prompt(system, system_id, history, before),
+                prompt, is_long = (
+                    Prompt(system, system_id, history, before),
+                    logged.caches_for_an_hour,
+                )
+                reading = Reading(
+                    so_far, tools, prompt, answers=answers, caches_for_an_hour=is_long
+                )
+                ranked = self._selector.select_from(so_far, definitions, tools, pinned, counts)
+                build = partial(
+                    situation_of,
+                    terms.rules,
+                    reading,
+                    selection=ranked,
                     model=model,
                     profile=profile,
-                    now=message.at,
-                    required=pinned,
-                    carriers=profile.carriers,
                     draw=draw,
-                    answers=answers,
                 )
-                yield (moment := Moment(number, logged, so_far, message, situation))
+                situation = build(recalled=Recalled(), now=message.at)
+                yield (moment := Moment(number, logged, so_far, message, situation, build))
                 before, answers = history, answers + 1
                 if counts and moment.called:
                     earlier = [tools.known(calls) for calls in so_far.answers]

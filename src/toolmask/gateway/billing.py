@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from toolmask.carriers.registry import footprint
 from toolmask.core.model import Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
 from toolmask.gateway.calling import Attempt
 from toolmask.gateway.planning import Plan
-from toolmask.policy.situation import Mask
 
 
 def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
@@ -16,9 +16,12 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
         return 0
     situation, account, first = plan.state.situation, plan.account, attempts[0].state.mask
     reported = [(attempt, used) for attempt in attempts if (used := _usage(plan, attempt))]
-    is_baseline, shared = _is_baseline(plan, first), situation.shared_size(first)
+    added, previous = footprint(first, situation), situation.past.previous
+    # All tools, sent as they would have been anyway, are the baseline itself.
+    is_usual = added.follows_previous if previous else not account.is_cooled(situation)
+    is_baseline, is_common = added.sharing == "client's" and is_usual, added.sharing == "common"
     was_read = bool(reported) and (
-        reported[0][1].cache_read_tokens > (shared + situation.prompt.system) / 4
+        reported[0][1].cache_read_tokens > (added.leading + situation.prompt.system) / 4
     )
     if reported:
         account.note_cache(first, situation, was_read)
@@ -28,9 +31,9 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     if reported:
         used, (final, last) = sum((used for _, used in reported), Usage()), reported[-1]
         # Our sizes are estimates, so the baseline's are scaled by how far off ours were.
-        estimated = situation.size(final.state.mask) + situation.prompt.tokens
+        estimated = footprint(final.state.mask, situation).tokens + situation.prompt.tokens
         scale = last.input_tokens / (estimated or 1) or 1
-        if first.layout and (situation.layout or was_read):
+        if is_common and (added.follows_previous or was_read):
             searching = (used.output_tokens - last.output_tokens) * profile.output_factor
             account.spent += (_billed(used, profile) + searching) / scale - sum(prices)
         whole = round(scale * (situation.tools.tokens + situation.prompt.tokens))
@@ -41,23 +44,13 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
         )
         _enter(plan, used, last, otherwise or 0, record)
     has_fallen_back = attempts[-1].state.fallback not in (None, "unfit")
-    if has_fallen_back or (first.layout and situation.is_lost):
+    if has_fallen_back or (is_common and situation.past.is_lost):
         account.forgive(account.spent - spent_before - baseline, situation, has_fallen_back)
     # The service reports nothing for a call that was cut, but its prompt is billed all the same.
     cut = sum(price for price, attempt in zip(prices, attempts, strict=True) if attempt.is_cut)
     if cut and (cost := profile.dollars(cut, situation.prompt.tokens)) is not None:
         record.cost_usd, record.cost_estimated = round((record.cost_usd or 0) + cost, 8), True
     return reported[0][1].input_tokens if reported else 0
-
-
-def _is_baseline(plan: Plan, first: Mask) -> bool:
-    """All tools, sent as they would have been anyway, are the baseline itself."""
-    situation = plan.state.situation
-    if not situation.tools.is_whole(first.names) or first.layout or situation.layout:
-        return False
-    if situation.previous:
-        return situation.previous.shown == first.names
-    return not plan.account.is_cooled(situation)
 
 
 def _enter(plan: Plan, used: Usage, last: Usage, baseline_dollars: float, record: Record) -> None:
@@ -76,7 +69,7 @@ def _enter(plan: Plan, used: Usage, last: Usage, baseline_dollars: float, record
 
 def _usage(plan: Plan, attempt: Attempt) -> Usage | None:
     try:
-        return plan.call.protocol.usage(attempt.usage) + Usage() if attempt.usage else None
+        return plan.call.protocol.codec.usage(attempt.usage) + Usage() if attempt.usage else None
     except (AttributeError, TypeError):  # A garbled count must not cost the answer.
         return None
 

@@ -8,7 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
+from toolmask.carriers.registry import footprint
+from toolmask.core.actions import Again, Answered, Failed, Stand, State
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
@@ -20,17 +23,9 @@ from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.preparing import Prepared, prepare
 from toolmask.gateway.recording import session_of
 from toolmask.gateway.searching import Searches, result_text
-from toolmask.policy.actions import (
-    Again,
-    Answered,
-    Failed,
-    Stand,
-    State,
-    checks_every_call,
-    next_action,
-    without_appending,
-)
+from toolmask.policy.actions import checks_every_call, next_action
 from toolmask.protocols.bridge import Bridge
+from toolmask.protocols.reply_bridge import ReplyBridge
 
 _log = logging.getLogger("toolmask")
 _REFUSALS = (400, 403, 404, 405, 413, 422, 501)
@@ -49,6 +44,7 @@ class Attempt:
 class Outcome:
     stand: Stand
     bridge: Bridge
+    replies: ReplyBridge
     calls: Sequence[Call]
     """Those that the client gets."""
     left_out: Sequence[Call]
@@ -70,7 +66,7 @@ class Calls:
         usages, call = [each.usage for each in self.attempts if each.usage], self.plan.call
         if len(usages) > 1:
             with suppress(AttributeError, TypeError):  # A garbled count must not cost the answer.
-                return call.protocol.joined_usage(usages, call.streams)
+                return call.protocol.joiner.joined_usage(usages, call.streams)
         return usages[-1] if usages else {}
 
     async def until_answered(self) -> Outcome:
@@ -84,26 +80,27 @@ class Calls:
                 action = next_action(policy, state, self._failed(state, prepared, error))
                 if not isinstance(action, Again):
                     raise
-                if error.fault is Fault.STALE_THINKING and not (state.mask.layout or state.answers):
+                if error.fault is Fault.STALE_THINKING:
                     action = await self._afresh(action.state)
             else:
                 answered, refused = await self._answered(state, prepared, answer)
                 action = next_action(policy, state, answered)
                 if isinstance(action, Stand):
                     kept = [call for call in answer.calls if call not in refused]
-                    return Outcome(action, prepared.bridge, kept, refused)
+                    return Outcome(action, prepared.bridge, self._replies, kept, refused)
                 if not isinstance(action, Again):
                     message = f"the model's arguments for {refused[0].name} do not fit its schema"
                     raise RequestError(424, message)
-                if action.state.mask.layout:
+                if action.keeps_answer:
                     await self._delivery.keep(refused)
             state = action.state
             await asyncio.sleep(action.wait)
 
     async def _afresh(self, state: State) -> Again:
-        self.plan, state = await self._planner.afresh(self.plan, state, self._record)
-        self._searches = Searches(self.plan, self._planner.selector(self.plan.live), self._record)
-        self._record.first_list = state.mask.names
+        plan, state = await self._planner.afresh(self.plan, state, self._record)
+        if plan is not self.plan:
+            self.plan, self._record.first_list = plan, state.mask.names
+            self._searches = Searches(plan, self._planner.selector(plan.live), self._record)
         return Again(state)
 
     async def _checkpoint(
@@ -111,8 +108,8 @@ class Calls:
     ) -> None:
         """With all tools, a step that is not found is served as well as one that is."""
         history, mask, earlier = self.plan.request.history, state.mask, self.plan.recalled.session
-        has_layout = mask.layout or (earlier and earlier.layout)
-        if history and (has_layout or not state.situation.tools.is_whole(mask.names)):
+        is_changed = footprint(mask, state.situation).sharing != "client's"
+        if history and (is_changed or (earlier and earlier.layout)):
             shown_id, latest_id = ids if bridge.keeps_answers else ("", "")
             session = session_of(self.plan, Stand(state), bridge, answer, latest_id, self._record)
             await self._planner.sessions.remember(
@@ -124,11 +121,12 @@ class Calls:
             work = partial(prepare, self.plan, state, self._upstream, self._held)
             return state, await in_thread(work)
         except Exception as error:
-            if not state.mask.layout:
+            action = next_action(self.plan.policy, state, Failed(Fault.FINAL, is_unsent=True))
+            if not isinstance(action, Again):
                 raise
             if not isinstance(error, InputError):
-                _log.error("appending failed with %s", type(error).__name__)
-            return await self._prepared(without_appending(state, "unfit"))
+                _log.error("the carrier failed with %s", type(error).__name__)
+            return await self._prepared(action.state)
 
     async def _attempt(self, state: State, prepared: Prepared) -> Answer:
         self._note(state, prepared.bridge)
@@ -136,7 +134,7 @@ class Calls:
         self.attempts.append(Attempt(state, is_cut=True))
         try:
             async with self._upstream.open(prepared.bridge, prepared.route) as answering:
-                self._record.passed_headers = answering.headers
+                self._record.passed_headers, self._replies = answering.headers, answering.replies
                 answer = await self._delivery.receive(
                     answering, partial(self._checkpoint, state, prepared.bridge)
                 )
@@ -159,9 +157,7 @@ class Calls:
         record.thinking_dropped = is_dropped or None
         record.carrier_fallback = None if state.fallback == "unfit" else state.fallback
         record.carrier = mask.layout.carrier if mask.layout else None
-        record.tools_loaded = (
-            sum(len(r.loaded) for r in mask.layout.rounds) if mask.layout else None
-        )
+        record.tools_loaded = sum(len(r.loaded) for r in mask.rounds) if mask.rounds else None
 
     def _failed(self, state: State, prepared: Prepared, error: RequestError) -> Answered | Failed:
         if error.fault is Fault.MALFORMED_CALL and checks_every_call(self.plan.policy, state):
@@ -194,11 +190,8 @@ class Calls:
         guard, bridge = prepared.guard, prepared.bridge
         refused = await self._searches.refused(state, answer, guard)
         found = {} if answer.is_cut else await self._searches.found(state, refused, guard)
-        names, wanted = (
-            tuple(call.name for call in refused),
-            tuple(n for each in found.values() for n in each),
-        )
-        if not (refused and bridge.appender):
+        names, wanted = tuple(call.name for call in refused), tuple(chain(*found.values()))
+        if not (refused and bridge.weaver):
             is_malformed = not refused and await self._is_malformed(answer, prepared)
             return Answered(names, wanted, answer.is_final or answer.is_cut, is_malformed), refused
         # A service that keeps the answer would want a result for the search, from the client too.
@@ -209,18 +202,19 @@ class Calls:
         ]
         is_final = answer.is_cut or len(hidden) < len(answer.calls)
         with reading_reply():
-            blocks, held = bridge.appender.parted(
-                bridge.said(), results, guard.holds_text and not is_final, answer.is_cut
+            blocks, held = bridge.weaver.parted(
+                self._replies.said(), results, guard.holds_text and not is_final, answer.is_cut
             )
         self._held += held
-        return Answered(
-            names, wanted, is_final, blocks=blocks, sees_nothing=self._searches.sees_nothing(state)
-        ), hidden
+        sees_nothing = self._searches.sees_nothing(state)
+        return Answered(names, wanted, is_final, blocks=blocks, sees_nothing=sees_nothing), hidden
 
     async def _is_malformed(self, answer: Answer, prepared: Prepared) -> bool:
         if not prepared.guard.checks_all:
             return False
-        if answer.stop == "malformed" or (not answer.calls and self.plan.request.forces_call):
+        if answer.stop == "malformed" or (
+            not answer.calls and self.plan.request.demands.forces_call
+        ):
             return True
         return await in_thread(
             partial(prepared.guard.is_malformed, answer.calls, self._delivery.text)

@@ -1,5 +1,6 @@
 """Judges from a finished request whether its carrier has done its two jobs."""
 
+from toolmask.carriers.registry import CARRIERS, carriers_from, footprint
 from toolmask.core.record import Record
 from toolmask.gateway.calling import Outcome
 from toolmask.gateway.planning import Plan
@@ -17,10 +18,11 @@ def check_carrier(
         return
     session, caller = plan.recalled.session, (plan.request.caller_key, situation.model)
     conversation = session.conversation if session else record.request_id
+    kin = [each.name for each in carriers_from(situation.profile.carrier)]
     if state.fallback:
         has_worked = not set(layout.loaded).isdisjoint(plan.request.conversation.calls)
         # A refusal is free. An addition that is passed over is paid for, so no other is tried.
-        carriers = situation.profile.carriers if state.fallback == "ignored" else [layout.carrier]
+        carriers = kin if state.fallback == "ignored" else [layout.carrier]
         for carrier in () if state.fallback == "spent" and has_worked else carriers:
             suspensions.failed(*caller, carrier, "loading", conversation)
         return
@@ -28,8 +30,9 @@ def check_carrier(
         call.name in state.mask.names and call.name not in layout.front for call in outcome.calls
     ):
         suspensions.worked(*caller, layout.carrier, "loading")
-    if layout.carrier.defers and (is_billed := _is_billed(plan, outcome, first_tokens)) is not None:
-        for carrier in situation.profile.carriers:
+    is_billed = _is_billed(plan, outcome, first_tokens) if CARRIERS[layout.carrier].defers else None
+    if is_billed is not None:
+        for carrier in kin:
             if is_billed:
                 record.carrier_fallback = "ignored"
                 suspensions.failed(*caller, carrier, "hiding", conversation)
@@ -39,14 +42,14 @@ def check_carrier(
 
 def _is_billed(plan: Plan, outcome: Outcome, first_tokens: int) -> bool | None:
     """Whether the hidden tools were billed. Sizes are estimates, so only a wide gap can tell."""
-    situation, mask, appender = plan.state.situation, plan.state.mask, outcome.bridge.appender
-    sent = situation.size(mask) + situation.prompt.tokens
+    situation, mask, weaver = plan.state.situation, plan.state.mask, outcome.bridge.weaver
+    sent = footprint(mask, situation).tokens + situation.prompt.tokens
     hidden = situation.tools.tokens - situation.tools.size(mask.names)
-    if situation.answers or not first_tokens or hidden < _LEAST_HIDDEN * sent:
+    if situation.past.answers or not first_tokens or hidden < _LEAST_HIDDEN * sent:
         return None
     if first_tokens < sent + _BILLED_SHARE * hidden:
         return False
     # A document may be of any size, and so may what a tool of the service's own has read.
-    has_run_tool = appender and any(appender.kind(b) == "other" for b in outcome.bridge.said())
+    has_run_tool = weaver and any(weaver.kind(b) == "other" for b in outcome.replies.said())
     is_unknown = has_run_tool or plan.request.transcript.has_media
     return None if is_unknown or first_tokens > _MOST_OVER * (sent + hidden) else True

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
+from toolmask.carriers.registry import footprint
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.keys import key_name
@@ -12,7 +13,7 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live import LiveRelease
 from toolmask.gateway.planning import Planner
 from toolmask.gateway.preparing import prepare
-from toolmask.gateway.request import Request
+from toolmask.gateway.request import ClientRequest
 from toolmask.models.names import foundation_id
 from toolmask.protocols import counting
 from toolmask.protocols.base import Address
@@ -65,12 +66,12 @@ async def _with_tools_hidden(
     """None if the request would go as it is."""
     planner = gateway.planner
     try:
-        request = await in_thread(partial(Request.read, call, caller_key, gateway.catalogs))
+        request = await in_thread(partial(ClientRequest.read, call, caller_key, gateway.catalogs))
         if not request.tools.names:
             return None
         plan = await planner.plan(request, live, record, is_counted=True)
         mask, situation = plan.state.mask, plan.state.situation
-        if not mask.layout and request.tools.is_whole(mask.names):
+        if (added := footprint(mask, situation)).sharing == "client's":
             return None
         prepared = await in_thread(partial(prepare, plan, plan.state, planner.upstream, ()))
     except (InputError, RequestError):  # It can be counted all the same.
@@ -78,7 +79,7 @@ async def _with_tools_hidden(
     bridge, route = prepared.bridge, prepared.route
     sent = replace(plan.call, protocol=route.protocol, headers=bridge.headers)
     body = counting.prompt_of(route.protocol, bridge.body, bridge.is_translated)
-    size = situation.size(mask) + situation.prompt.tokens
+    size = added.tokens + situation.prompt.tokens
     return _Counted(sent, body, route if body else None, size)
 
 

@@ -9,9 +9,8 @@ from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Reasoning, Stop
 from toolmask.core.session import HeldAnswer
-from toolmask.gateway.finder import Guard
-from toolmask.protocols.appending import SEPARATOR
-from toolmask.protocols.base import RoundReply
+from toolmask.gateway.guard import Guard
+from toolmask.protocols.joiner import SEPARATOR, RoundReply
 from toolmask.protocols.renaming import qualified
 from toolmask.protocols.signatures import service_signatures
 from toolmask.upstreams.upstream import Answering
@@ -105,9 +104,9 @@ class WholeDelivery:
     async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
         self._call = answering.bridge.call
         self.reply, self.content = await answering.whole()
-        usage = self._call.protocol.usage_of(self.reply)
+        usage = self._call.protocol.joiner.usage_of(self.reply)
         try:
-            said = self._call.protocol.decode_reply(self.reply)
+            said = self._call.protocol.codec.decode_reply(self.reply)
         except (AttributeError, LookupError, RequestError, TypeError, ValueError):
             return Answer(usage=usage)  # The reply is paid for, and the client may understand it.
         self._texts[-1] = said.text
@@ -118,7 +117,9 @@ class WholeDelivery:
         return Answer(self._calls, said.stop, usage)
 
     async def keep(self, left_out: Sequence[Call]) -> None:
-        reply = self._call.protocol.without_text(self.reply) if self._hides_text else self.reply
+        reply = (
+            self._call.protocol.joiner.without_text(self.reply) if self._hides_text else self.reply
+        )
         self._rounds.append((reply, self._places(left_out)))
         self._texts[-1] = "" if self._hides_text else self._texts[-1]
 
@@ -129,7 +130,7 @@ class WholeDelivery:
         call, reply = self._call, self.reply
         if self._rounds or left_out:
             replies = [*self._rounds, (reply, self._places(left_out))]
-            reply = call.protocol.joined(replies, call.model, call.body)
-        if usage != call.protocol.usage_of(reply):
-            reply = call.protocol.with_usage(reply, usage)
+            reply = call.protocol.joiner.joined(replies, call.model, call.body)
+        if usage != call.protocol.joiner.usage_of(reply):
+            reply = call.protocol.joiner.with_usage(reply, usage)
         self.reply, self.content = reply, self.content if reply is self.reply else None

@@ -2,15 +2,20 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain
 
 from toolmask.core.errors import InputError, SetupError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.record import Record
+from toolmask.core.situation import Mask, Situation
 from toolmask.core.store import Journal, Step
 from toolmask.core.tool import Names
-from toolmask.policy.situation import Mask, Situation
 
 FORMAT_VERSION = 1
+_KEPT = (
+    *("key_name", "model", "policy", "reason", "carrier", "carrier_fallback", "offered", "shown"),
+    *("model_calls", "learned_from"),
+)
 _MOST_NAMES, _MOST_STEPS = 40, 500
 
 
@@ -28,34 +33,18 @@ def explanation(situation: Situation, first: Mask, last: Mask, step: Step, recor
             (name, _why(name, situation) or why, round(chances.get(name, 0), 4)) for name in best
         ]
 
-    if layout := last.layout:
-        ahead, asked = (
-            layout.rounds[0].loaded,
-            tuple(n for r in layout.rounds[1:] for n in r.loaded),
-        )
-    elif situation.tools.is_whole(last.names) and first.names == last.names:
-        ahead = asked = ()
-    else:
-        ahead, asked = first.names, tuple({*last.names}.difference(first.names))
-    kept = (
-        "key_name",
-        "model",
-        "policy",
-        "reason",
-        "carrier",
-        "carrier_fallback",
-        "offered",
-        "shown",
-    )
+    is_whole = situation.tools.is_whole(first.names) and first.names == last.names
+    listed = [(), ()] if is_whole else [first.names, tuple({*last.names} - {*first.names})]
+    ahead, *asked = [each.loaded for each in last.rounds] or listed
     fields = {
         "toolmask_request": FORMAT_VERSION,
         "id": record.request_id,
-        "previous": situation.previous.request_id if situation.previous else "",
+        "previous": situation.past.previous.request_id if situation.past.previous else "",
         "at": step.sent_at,
-        **{name: getattr(record, name) for name in (*kept, "model_calls", "learned_from")},
-        "front": layout.front[:_MOST_NAMES] if layout and not layout.past else (),
+        **{name: getattr(record, name) for name in _KEPT},
+        "front": () if situation.past.layout else last.front[:_MOST_NAMES],
         "ahead": entries(ahead, "likely"),
-        "asked_for": entries(asked, "asked for"),
+        "asked_for": entries(tuple(chain(*asked)), "asked for"),
         "called": step.calls[:_MOST_NAMES],
     }
     return compact_json(fields).encode()

@@ -16,7 +16,7 @@ from toolmask.gateway.delivery import Delivery
 from toolmask.gateway.explaining import explanation, key_of
 from toolmask.gateway.planning import Plan, Planner
 from toolmask.gateway.recording import session_of
-from toolmask.gateway.request import Request
+from toolmask.gateway.request import ClientRequest
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.catalogs import Catalogs
 
@@ -35,7 +35,7 @@ class Gateway:
         # A body with two `model` fields must not let the service choose the other one.
         is_limited = planner.models.allowed or live.release.models
         call = replace(call, model=model, content=None if is_limited else call.content)
-        request = await in_thread(partial(Request.read, call, caller_key, self.catalogs))
+        request = await in_thread(partial(ClientRequest.read, call, caller_key, self.catalogs))
         plan = await planner.plan(request, live, record)
         calls = Calls(plan, planner, delivery, record)
         try:
@@ -67,7 +67,7 @@ class Gateway:
             planner.sessions.put(key_of(record.request_id), why)
 
         others: list[Callable[[], None]] = [explain]
-        if planner.learning and not plan.state.situation.duplicate:  # A retry counts once.
+        if planner.learning and not plan.state.situation.past.duplicate:  # A retry counts once.
             earlier = request.conversation.answers
             others += [planner.learning.counting(request.agent, request.tools, earlier, step.calls)]
         writes = [

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from toolmask.core.actions import Stand
 from toolmask.core.layout import Layout, Round
 from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
 from toolmask.gateway.planning import Plan
-from toolmask.policy.actions import Stand
 from toolmask.protocols.bridge import Bridge
 from toolmask.sessions.alignment import insertion_for
 
@@ -21,7 +21,7 @@ def session_of(
     is_masked = bool(plan.call.hint) or (
         not situation.tools.is_whole(first.names) and state.fallback != "unfit"
     )
-    is_stale = situation.previous is not None and situation.previous.stale_thinking
+    is_stale = situation.past.previous is not None and situation.past.previous.stale_thinking
     step = Step(
         position=request.history.next_number if request.history else 0,
         turn="",
@@ -34,13 +34,14 @@ def session_of(
         wanted=stand.wanted,
         stale_thinking=bridge.call.drops_stale_thinking or is_stale,
         policy=plan.policy.rules.policy,
-        masked=is_masked or (situation.previous is not None and situation.previous.masked),
+        masked=is_masked
+        or (situation.past.previous is not None and situation.past.previous.masked),
         setting=request.tools.digest,
         answer_id=answer_id,
         request_id=record.request_id,
     )
     binds = bridge.target_is_claude and situation.profile.binds_thinking is not False
-    is_signed, was_bound = binds and bool(answer.signatures), situation.bound_thinking
+    is_signed, was_bound = binds and bool(answer.signatures), situation.past.bound_thinking
     before = earlier.layout if earlier else None
     if layout := mask.layout:
         # On a turn with another model, the carrier stays the one that reasoning is bound to.
@@ -48,7 +49,7 @@ def session_of(
         layout = replace(_with_answer(layout, bridge, plan, answer, is_signed), carrier=carrier)
     elif (
         before
-        and (was_bound or request.continues)
+        and (was_bound or request.demands.continues)
         and not is_signed
         and state.fallback != "ignored"
     ):
@@ -68,16 +69,16 @@ def _with_answer(
     history, past, rounds = plan.request.history, layout.past, layout.rounds
     assert history is not None
     number = len(past) if history.continues else history.next_number
-    turn = bridge.appended.answers - history.is_mid_answer if bridge.appended else number
+    turn = bridge.weaver.answers - history.is_mid_answer if bridge.weaver else number
     if history.is_mid_answer:
         is_known = past and past[-1].number == number
         past, (*begun, last) = (past[:-1], past[-1].rounds) if is_known else (past, (Round(),))
-        if rounds[0].blocks and bridge.appended:  # What went before must be told from the rest.
-            rounds = (*begun, replace(last, blocks=last.blocks or bridge.appended.begun), *rounds)
+        if rounds[0].blocks and bridge.weaver:  # What went before must be told from the rest.
+            rounds = (*begun, replace(last, blocks=last.blocks or bridge.weaver.begun), *rounds)
         else:
             rounds = (*begun, last)
     # Text needs keeping only if signed reasoning may follow it.
     bare = [replace(r, blocks=tuple(replace(b, original=None) for b in r.blocks)) for r in rounds]
     rounds = (*rounds[:-1], bare[-1]) if is_signed else tuple(bare)
     insertion = insertion_for(answer, rounds, number, None if history.continues else turn)
-    return replace(layout, past=(*past, insertion), rounds=())
+    return replace(layout, past=past).after(insertion)

@@ -17,10 +17,10 @@ from toolmask.core.messages import Call, Stop
 from toolmask.core.session import HeldAnswer
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer, Checkpoint
-from toolmask.gateway.finder import Guard
-from toolmask.protocols.appending import SEPARATOR
-from toolmask.protocols.base import Piece
+from toolmask.gateway.guard import Guard
 from toolmask.protocols.bridge import Bridge, ModelCall
+from toolmask.protocols.codec import Piece
+from toolmask.protocols.joiner import SEPARATOR
 from toolmask.protocols.signatures import signatures_in, signatures_in_id
 from toolmask.transports.framing import Framing
 from toolmask.upstreams.upstream import Answering
@@ -95,7 +95,7 @@ class Relay:
             write,
             waits,
         )
-        self._splicer = call.protocol.splicer(call.body)
+        self._splicer = call.protocol.codec.splicer(call.body)
         self._attempt = _Attempt(Guard(), _Continuation([]))
         self._opening: list[Piece] = []
         self._is_open = False
@@ -238,7 +238,7 @@ class Relay:
             if not (
                 self._bridge.hides_usage
                 and piece.frame
-                and self._protocol.is_only_usage(piece.frame)
+                and self._splicer.is_only_usage(piece.frame)
             ):
                 attempt.held.append(
                     self._splicer.with_usage(piece, usage) if piece.usage and is_summed else piece

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Sequence
 
+from toolmask.carriers.finder import asked_for
+from toolmask.carriers.registry import carrier_of, footprint
+from toolmask.core.actions import State
 from toolmask.core.conversation import Conversation, Message
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
 from toolmask.core.threads import in_thread
-from toolmask.core.tool import Names
+from toolmask.core.tool import Names, alias
 from toolmask.gateway.delivery import Answer
-from toolmask.gateway.finder import Guard, asked_for
+from toolmask.gateway.guard import Guard
 from toolmask.gateway.planning import Plan
 from toolmask.gateway.timed_selector import TimedSelector
-from toolmask.policy import appending
-from toolmask.policy.actions import State
-from toolmask.protocols.renaming import alias
 
 _MOST_SEARCHES = 4
 _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
@@ -33,7 +33,7 @@ class Searches:
 
     def sees_nothing(self, state: State) -> bool:
         """A model may ask twice by chance, and one that has called a loaded tool does see them."""
-        loaded = set(state.mask.layout.loaded if state.mask.layout else ())
+        loaded = set(state.mask.loaded)
         return self._repeats > 1 and loaded.isdisjoint(self._plan.request.conversation.calls)
 
     async def refused(self, state: State, answer: Answer, guard: Guard) -> list[Call]:
@@ -46,16 +46,14 @@ class Searches:
 
     def _note_misses(self, state: State, names: Names) -> None:
         record, plan = self._record, self._plan
-        expected = set(
-            plan.state.mask.names if plan.state.mask.layout else state.situation.selection.names
-        )
+        expected = set(carrier_of(plan.state.mask).foreseen(plan.state.mask, state.situation))
         missed = [name for name in names if name not in expected]
         record.missed += [name for name in missed if name not in record.missed]
         if hidden := sum(name not in state.mask.names for name in names):
             record.hidden_calls = (record.hidden_calls or 0) + hidden
         # Only where the policy had no say is a miss rate a fair one.
         is_unmasked = plan.policy.rules.policy.shows_all or state.mask.reason is Reason.CONTROL
-        if names and is_unmasked and not state.mask.layout:
+        if names and is_unmasked and footprint(state.mask, state.situation).sharing == "client's":
             record.unmasked_calls, record.unmasked_misses = len(names), len(missed)
 
     async def found(self, state: State, refused: Sequence[Call], guard: Guard) -> dict[Call, Names]:
@@ -77,8 +75,7 @@ class Searches:
                 else ()
             )
             found[call] = tuple(dict.fromkeys((*named, *searched)))
-            front = state.mask.layout.front if state.mask.layout else ()
-            asked = {*named, *[need] * bool(searched)}.difference(front)
+            asked = {*named, *[need] * bool(searched)}.difference(state.mask.front)
             is_repeat |= bool(asked) and asked <= earlier
             self._answered |= asked
         self._repeats += is_repeat
@@ -102,11 +99,7 @@ class Searches:
         )
         ranked = dict.fromkeys([*search.called_for, *(name for name, _ in search.ranking)])
         hidden = [name for name in ranked if name not in shown]
-        if not state.mask.layout:
-            return self._plan.policy.search_results(search, hidden)
-        return (
-            hidden[: appending.FOUND_TOOLS] if search.ranking[0][1] > search.ranking[-1][1] else ()
-        )
+        return carrier_of(state.mask).found(self._plan.policy, search, hidden)
 
 
 def result_text(call: Call, found: Names, guard: Guard, is_at_fault: bool) -> str:

@@ -1,12 +1,10 @@
 """The carriers that have failed in several conversations, which are left alone for a while."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
 
 from cachetools import LRUCache
-
-from toolmask.core.layout import Carrier
 
 _REMEMBERED, _SEVERAL = 4096, 3
 _FIRST_SECONDS, _GROWTH, _LONGEST_SECONDS = 3600, 4, 7 * 86_400
@@ -27,30 +25,22 @@ class Suspensions:
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._known = LRUCache[tuple[str, str, Carrier, Job], _Failures](_REMEMBERED)
+        self._known = LRUCache[tuple[str, str, str, Job], _Failures](_REMEMBERED)
 
-    def usable(
-        self, caller_key: str, model: str, carriers: Iterable[Carrier]
-    ) -> tuple[Carrier, ...]:
-        """Those with which a conversation may begin. One that is under way keeps its own."""
+    def rests(self, caller_key: str, model: str, carrier: str) -> bool:
+        """Whether no conversation may begin with it. One that is under way keeps its own."""
+        known = (self._known.get((caller_key, model, carrier, job)) for job in get_args(Job))
+        return any(each and each.rests_until > self._clock() for each in known)
 
-        def rests(carrier: Carrier) -> bool:
-            known = (self._known.get((caller_key, model, carrier, job)) for job in get_args(Job))
-            return any(each and each.rests_until > self._clock() for each in known)
-
-        return tuple(carrier for carrier in carriers if not rests(carrier))
-
-    def worked(self, caller_key: str, model: str, carrier: Carrier, job: Job) -> None:
+    def worked(self, caller_key: str, model: str, carrier: str, job: Job) -> None:
         self._known.pop((caller_key, model, carrier, job), None)
 
     def failed(
-        self, caller_key: str, model: str, carrier: Carrier, job: Job, conversation: str
+        self, caller_key: str, model: str, carrier: str, job: Job, conversation: str
     ) -> None:
         """Each new try may cost a call, so each rest is longer than the last."""
-        known, now = (
-            self._known.setdefault((caller_key, model, carrier, job), _Failures()),
-            self._clock(),
-        )
+        known = self._known.setdefault((caller_key, model, carrier, job), _Failures())
+        now = self._clock()
         is_new = conversation not in known.conversations
         if len(known.conversations) < _SEVERAL:
             known.conversations.add(conversation)

@@ -6,10 +6,11 @@ from weakref import WeakKeyDictionary
 from cachetools import cached
 
 from toolmask.core.errors import Fault, RequestError
+from toolmask.core.messages import Definition
+from toolmask.core.situation import Window
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import ToolSet
-from toolmask.gateway.request import Request
-from toolmask.policy.situation import Window
+from toolmask.gateway.request import ClientRequest
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.transcript import as_text
 
@@ -20,7 +21,7 @@ _ANSWER_SHARE = 1 / 8
 _HOPELESS = 4
 
 
-def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
+def window(request: ClientRequest, limit: int | None, cuts_at: int | None) -> Window:
     """Refuses a conversation that leaves no room: some servers would drop messages to make it."""
     limit = limit or DEFAULT_WINDOW
     size, said, used = min(limit, cuts_at or limit), request.transcript, request.prompt.tokens
@@ -42,6 +43,8 @@ def window(request: Request, limit: int | None, cuts_at: int | None) -> Window:
 def _sizes(tools: ToolSet) -> dict[str, int]:
     """With spaces, as chat templates print them."""
     return {
-        name: small_model_tokens(json.dumps(CHAT.definition(name, tool.description, tool.schema)))
+        name: small_model_tokens(
+            json.dumps(CHAT.definition(Definition(name, tool.description, tool.schema)))
+        )
         for name, tool in tools.by_name.items()
     }

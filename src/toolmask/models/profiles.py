@@ -5,8 +5,9 @@ import re
 from dataclasses import fields
 from functools import lru_cache
 from importlib.resources import files
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args
 
+from toolmask.carriers.registry import CARRIERS
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.profile import ModelProfile
@@ -76,8 +77,10 @@ def _prices(market: str, name: str) -> Json:
 def _check(name: str, value: object, where: str) -> None:
     if name not in _TYPES:
         raise InputError(f"{where} has the unknown field {quoted(name)}; use {', '.join(_TYPES)}")
-    options = get_args(_TYPES[name]) or (_TYPES[name],)
-    if get_origin(_TYPES[name]) is Literal:
+    options = (
+        ("none", *CARRIERS) if name == "carrier" else get_args(_TYPES[name]) or (_TYPES[name],)
+    )
+    if isinstance(options[0], str):
         fits, expected = value in options, f"one of {', '.join(options)}"
     elif bool in options:
         fits, expected = type(value) in options, "true or false"

@@ -62,7 +62,7 @@ _OFF = "The gateway sends all tools by itself. To stop its tries, deploy with `-
 def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) -> Finding:
     def step(request: Request) -> tuple[Reply, httpx2.Headers]:
         response = post(converse_path(model, "converse"), body_of(CONVERSE, request, model))
-        return CONVERSE.decode_reply(response.json()), response.headers
+        return CONVERSE.codec.decode_reply(response.json()), response.headers
 
     for _ in range(_OPENINGS):  # The control share takes a few.
         asked = Turn("user", (Text(f"Weigh the pallet {secrets.token_hex(4)}."),))
@@ -89,7 +89,7 @@ def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) ->
         )
     if "insure_keg" not in (call.name for call in second.calls):
         return Finding("not shown", f"{carrier} is accepted, but the model called no added tool")
-    has_thought = CONVERSE.has_signed_thinking(body_of(CONVERSE, request, model))
+    has_thought = CONVERSE.demands(body_of(CONVERSE, request, model)).has_signed_thinking
     thinking = "signed thinking survived" if has_thought else "the model signed no thinking"
     read = f"{second.usage.cache_read_tokens:,} tokens came from the cache after an addition"
     return Finding("ok", f"{carrier} is accepted; {read}; {thinking}")

@@ -104,7 +104,7 @@ class Doctor:
         )
 
     def _encoder(self) -> Finding:
-        tools = [CHAT.definition(*tool, _SCHEMA) for tool in _TOOLS]
+        tools = [CHAT.definition(Definition(*tool, _SCHEMA)) for tool in _TOOLS]
         answer = self._json("/v1/select", {"messages": "Will it rain in Oslo?", "tools": tools})
         if answer["reason"] == "no artifact":
             return Finding("not shown", "there is no artifact to run")
@@ -120,7 +120,7 @@ class Doctor:
         )
         asked = Request((Turn("user", (Text(_ASK),)),), tools=tools[:1], max_tokens=2000)
         response = self._response(path, body_of(CONVERSE, asked, model))
-        said = CONVERSE.decode_reply(response.json())
+        said = CONVERSE.codec.decode_reply(response.json())
         unknown = "x-toolmask-profile" in response.headers
         note, advice = (f"; {model} has no profile", _NO_PROFILE) if unknown else ("", "")
         if not said.calls:
@@ -128,7 +128,7 @@ class Doctor:
         results = tuple(Result(call.id, (Text("Rain"),)) for call in said.calls)
         turns = (*asked.turns, Turn("assistant", said.parts), Turn("user", results))
         self._json(path, body := body_of(CONVERSE, replace(asked, turns=turns, tools=tools), model))
-        thought = "with" if CONVERSE.has_signed_thinking(body) else "with no"
+        thought = "with" if CONVERSE.demands(body).has_signed_thinking else "with no"
         return Finding(
             "ok", f"survives a change of tool list, {thought} signed thinking{note}", advice
         )

@@ -19,7 +19,7 @@ class Finding:
 
 def body_of(protocol: Protocol, request: Request, model: str, streams: bool = False) -> Json:
     to = Address(protocol, model, ModelProfile(), streams)
-    return protocol.addressed(protocol.encode_request(request, to.profile), {}, to)[0]
+    return protocol.addressed(protocol.codec.encode_request(request, to.profile), {}, to)[0]
 
 
 def converse_path(model: str, operation: str) -> str:

@@ -2,9 +2,12 @@
 
 from collections import OrderedDict
 
+from toolmask.carriers.base import Footprint
+from toolmask.carriers.finder import SEARCH_TOKENS
+from toolmask.carriers.registry import footprint
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
-from toolmask.policy.situation import ADDITION_TOKENS, SEARCH_TOKENS, Mask, Situation
+from toolmask.core.situation import Mask, Situation
 
 _PREFIXES = 1024
 _TOLERANCE = 1.02
@@ -34,7 +37,7 @@ class _SharedPrefixes:
 
 
 def _keys(mask: Mask, situation: Situation) -> tuple[int, int]:
-    listed = hash(mask.layout.index if mask.layout else mask.names)
+    listed = hash(footprint(mask, situation).prefix)
     return listed, hash((listed, situation.prompt.system_id))
 
 
@@ -75,51 +78,37 @@ class Account:
 
     def note_cache(self, mask: Mask, situation: Situation, was_read: bool) -> None:
         """What the service reported for a request's first call. Before it is charged."""
-        is_shared = mask.layout or situation.tools.is_whole(mask.names)
-        if (
-            is_shared
-            and not situation.answers
-            and not self._baseline.depth(_whole(situation), situation)
-        ):
+        is_shared = footprint(mask, situation).sharing != "own" and not situation.past.answers
+        if is_shared and not self._baseline.depth(_whole(situation), situation):
             self._cold_findings = 0 if was_read else self._cold_findings + 1
 
     def price(self, mask: Mask, situation: Situation) -> float:
         """Of calling the model now with this list."""
-        previous, tools = situation.previous, situation.tools
-        if layout := mask.layout:
-            loaded = tools.known(layout.rounds[-1].loaded) if layout.rounds else ()
-            new = tools.size(loaded) + ADDITION_TOKENS * len(loaded)
-            if len(layout.rounds) > 1:
-                total = situation.size(mask) + situation.prompt.tokens
-                is_cached = self.cache_depth(situation) is CacheDepth.MESSAGES
-                cached = (
-                    total - new - SEARCH_TOKENS if is_cached else total - situation.prompt.history
-                )
-                return (
-                    situation.profile.billed(total, cached)
-                    + SEARCH_TOKENS * situation.profile.output_factor
-                )
-            return self._price(
-                mask, situation, self.baseline_depth(situation), situation.layout is not None, new
-            )
-        is_kept = previous is not None and previous.shown == mask.names and not situation.layout
-        is_usual = tools.is_whole(mask.names) and not self.is_cooled(situation)
-        depth = self.baseline_depth(situation) if is_usual else self._ours.depth(mask, situation)
-        return self._price(mask, situation, depth, is_kept)
+        added, profile, prompt = footprint(mask, situation), situation.profile, situation.prompt
+        if added.follows_search:
+            is_cached = self.cache_depth(situation) is CacheDepth.MESSAGES
+            total = added.tokens + prompt.tokens
+            cached = total - (added.new + SEARCH_TOKENS if is_cached else prompt.history)
+            return profile.billed(total, cached) + SEARCH_TOKENS * profile.output_factor
+        is_own = added.sharing == "own" or (
+            added.sharing == "client's" and self.is_cooled(situation)
+        )
+        depth = self._ours.depth(mask, situation) if is_own else self.baseline_depth(situation)
+        return self._price(added, situation, depth, added.follows_previous)
 
     def baseline_price(self, situation: Situation) -> float:
-        is_kept = situation.previous is not None or situation.is_lost
-        return self._price(_whole(situation), situation, self.baseline_depth(situation), is_kept)
+        is_kept = situation.past.previous is not None or situation.past.is_lost
+        whole = footprint(_whole(situation), situation)
+        return self._price(whole, situation, self.baseline_depth(situation), is_kept)
 
     def _price(
-        self, mask: Mask, situation: Situation, shared: CacheDepth, is_kept: bool, new: int = 0
+        self, added: Footprint, situation: Situation, shared: CacheDepth, is_kept: bool
     ) -> float:
-        size, prompt, profile = situation.size(mask), situation.prompt, situation.profile
-        if is_kept and (situation.is_cached or not situation.previous):
-            cached = size - new + prompt.system + prompt.history_before
+        size, prompt, profile = added.tokens, situation.prompt, situation.profile
+        if is_kept and (situation.is_cached or not situation.past.previous):
+            cached = size - added.new + prompt.system + prompt.history_before
         else:
-            listed = situation.shared_size(mask)
-            cached = (0, listed, listed + prompt.system)[shared]
+            cached = (0, added.leading, added.leading + prompt.system)[shared]
         unwritten = prompt.history if self.cache_depth(situation) < CacheDepth.MESSAGES else 0
         return profile.billed(size + prompt.tokens - unwritten, cached) + unwritten
 
@@ -143,7 +132,10 @@ class Account:
     def cache_depth(self, situation: Situation) -> CacheDepth:
         """An opening that is seldom continued is not worth the surcharge for writing it."""
         profile, continued = situation.profile, self._continued / self._openings
-        if situation.answers or continued * (1 - profile.cache_read) >= profile.cache_write - 1:
+        if (
+            situation.past.answers
+            or continued * (1 - profile.cache_read) >= profile.cache_write - 1
+        ):
             return CacheDepth.MESSAGES
         return self.baseline_depth(situation)
 
@@ -151,8 +143,8 @@ class Account:
         """For each model call."""
         price = self.price(mask, situation)
         self.spent += price
-        if not situation.answers and (mask.layout or mask.reason is Reason.ALL_CHEAPER):
-            self.is_appending = mask.layout is not None
+        if not situation.past.answers and mask.reason in (Reason.APPENDED, Reason.ALL_CHEAPER):
+            self.is_appending = mask.reason is Reason.APPENDED
         self._ours.note(mask, situation)
         return price
 
@@ -161,11 +153,13 @@ class Account:
         price = self.baseline_price(situation)
         self.baseline_spent += price
         self._baseline.note(_whole(situation), situation)
-        is_opening = situation.previous is None and not situation.is_lost
+        is_opening = situation.past.previous is None and not situation.past.is_lost
         fading = _FADING if is_opening else 1
         self._openings = self._openings * fading + is_opening
-        self._continued = self._continued * fading + (situation.answers == 1)
-        self._lost = self._lost * fading + (situation.is_forgotten and situation.answers == 1)
+        self._continued = self._continued * fading + (situation.past.answers == 1)
+        self._lost = self._lost * fading + (
+            situation.past.is_forgotten and situation.past.answers == 1
+        )
         self._requests = self._requests * fading + 1
         return price
 

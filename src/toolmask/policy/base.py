@@ -1,15 +1,17 @@
 """What every policy answers: the list for a step's first model call, and those after it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from toolmask.carriers.finder import FINDER_TOKENS
+from toolmask.carriers.registry import footprint
 from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason, Selection
+from toolmask.core.situation import FOUND_TOOLS, Mask, Situation
 from toolmask.core.tool import Names
-from toolmask.policy import appending
+from toolmask.policy import loading
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
-from toolmask.policy.situation import FINDER_TOKENS, FOUND_TOOLS, Mask, Situation
 
 
 class MaskPolicy(ABC):
@@ -31,21 +33,27 @@ class MaskPolicy(ABC):
 
     def first(self, situation: Situation, account: Account) -> Mask:
         everything = situation.tools.names
-        if situation.has_several_choices:  # One miss among them could not be repeated alone.
+        if (
+            situation.demands.has_several_choices
+        ):  # One miss among them could not be repeated alone.
             return Mask(everything, Reason.SEVERAL_CHOICES)
         # Whatever the policy has become, reasoning that was signed for a layout needs it. So does
         # a history in which the service has stored our additions.
-        is_needed = situation.bound_thinking or situation.is_kept_by_service
-        if (layout := situation.layout) and (is_needed or self.keeps_layouts):
-            return appending.first(
+        is_needed = situation.past.bound_thinking or situation.demands.continues
+        if (layout := situation.past.layout) and (is_needed or self.keeps_layouts):
+            return loading.first(
                 self.rules, layout, situation, account, self.rules.policy.shows_all
             )
         if layout := self.opens(situation, account):
-            return appending.first(self.rules, layout, situation, account, loads_all=False)
-        if situation.is_kept_by_service:
+            return loading.first(self.rules, layout, situation, account, loads_all=False)
+        if situation.demands.continues:
             return Mask(everything, Reason.NOT_REPEATABLE)
-        if situation.is_restricted:
-            names = situation.chosen if self.trims_definitions and situation.chosen else everything
+        if situation.demands.is_restricted:
+            names = (
+                situation.demands.chosen
+                if self.trims_definitions and situation.demands.chosen
+                else everything
+            )
             return Mask(names, Reason.ALLOWED_TOOLS)
         return self.listed(situation, account)
 
@@ -69,12 +77,12 @@ class MaskPolicy(ABC):
         return self._capped(situation, mask, situation.wanted)
 
     def dictated(self, situation: Situation) -> Mask | None:
-        everything, previous = situation.tools.names, situation.previous
+        everything, previous = situation.tools.names, situation.past.previous
         if not everything:
             return Mask((), situation.selection.reason)
         if not self.rules.encoding.hides_tools:
             return Mask(everything, Reason.ENCODING)
-        if not situation.bound_thinking:
+        if not situation.past.bound_thinking:
             return None
         return (
             Mask(previous.shown, Reason.SIGNED_THINKING)
@@ -100,20 +108,31 @@ class MaskPolicy(ABC):
         return shown
 
     def _capped(self, situation: Situation, mask: Mask, first: Iterable[str]) -> Mask:
-        """Required tools stay, and one tool at least. Then come `first`, and the rest by rank."""
+        """Cuts a list down to the operator's caps, keeping `first` and then the best ranked."""
         tools, most = situation.tools, self.rules.max_tools or len(mask.names)
         room = (self.rules.max_context_tokens or float("inf")) - situation.prompt.tokens
-        if not mask.names or (len(mask.names) <= most and situation.size(mask) <= room):
+        if not mask.names or (
+            len(mask.names) <= most and footprint(mask, situation).tokens <= room
+        ):
             return mask
-        listed, kept = set(mask.names), set(situation.required)
-        room -= FINDER_TOKENS + tools.size(kept)
-        for name in (*first, *(name for name, _ in situation.selection.ranking)):
-            if name in listed and name not in kept:
-                room -= tools.by_name[name].tokens
-                if kept and (len(kept) >= most or room < 0):
+        ranked, listed = (*first, *situation.best(len(tools.names))), set(mask.names)
+        names = (name for name in ranked if name in listed)
+        kept = self.leading(situation, names, room - FINDER_TOKENS, tools.size)
+        return Mask(tools.in_order(kept), Reason.CAPPED)
+
+    def leading(
+        self, situation: Situation, names: Iterable[str], room: float, size: Callable[[Names], int]
+    ) -> set[str]:
+        """Takes the required tools, then as many of `names` as the caps allow: one at least."""
+        kept = set(situation.required)
+        room -= size(situation.required)
+        for name in names:
+            if name not in kept:
+                room -= size((name,))
+                if kept and (room < 0 or len(kept) >= (self.rules.max_tools or len(kept) + 1)):
                     break
                 kept.add(name)
-        return Mask(tools.in_order(kept), Reason.CAPPED)
+        return kept
 
 
 class EveryStep(MaskPolicy):

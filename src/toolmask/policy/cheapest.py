@@ -1,13 +1,14 @@
 """`cheapest`: appending, the last list, a new one or all tools, whichever should cost least."""
 
+from toolmask.carriers.registry import footprint
 from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason
+from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
-from toolmask.policy import appending
+from toolmask.policy import loading
 from toolmask.policy.account import Account
 from toolmask.policy.base import MaskPolicy
 from toolmask.policy.rules import Encoding, Loading, Policy
-from toolmask.policy.situation import Mask, Situation
 
 # Chosen on the train splits (docs/benchmarks.md).
 _CALLS_AHEAD = 3
@@ -24,16 +25,16 @@ class Cheapest(MaskPolicy):
 
     def needs_ranking(self, situation: Situation, account: Account) -> bool:
         """A conversation that could be appended to, and is not, keeps all its tools."""
-        if situation.layout or not self._may_append or self._is_control(situation):
+        if situation.past.layout or not self._may_append or self._is_control(situation):
             return True
-        previous = situation.previous
+        previous = situation.past.previous
         if previous and not (
             situation.tools.is_whole(previous.shown) and previous.reason in _SETTLED
         ):
             return True
         if not situation.tools.names or self.opens(situation, account):
             return True
-        return not (situation.carriers or situation.bound_thinking or situation.will_think)
+        return not (situation.carriers or situation.past.bound_thinking or situation.will_think)
 
     @property
     def keeps_layouts(self) -> bool:
@@ -41,21 +42,19 @@ class Cheapest(MaskPolicy):
 
     def opens(self, situation: Situation, account: Account) -> Layout | None:
         """At a conversation's start, and again whenever it has no reasoning left to protect."""
-        if situation.bound_thinking or self._is_control(situation):
+        if situation.past.bound_thinking or self._is_control(situation):
             return None
         # All tools could repeat one that we have added to a history that the service keeps.
-        if situation.store_failed and not situation.is_kept_by_service:
+        if situation.past.store_failed and not situation.demands.continues:
             return None
-        previous = situation.previous
+        previous = situation.past.previous
         if previous and situation.is_cached and previous.reason not in _INTERRUPTED:
             return None
         if situation.selection.reason in _BROKEN or account.loses_sessions:
             return None
-        if not self._may_append or not (layout := appending.opening(self.rules, situation)):
+        if not self._may_append or not (layout := loading.opening(self.rules, situation)):
             return None
-        is_wanted = self.rules.loading is Loading.APPEND or appending.pays(
-            layout, situation, account
-        )
+        is_wanted = self.rules.loading is Loading.APPEND or loading.pays(layout, situation, account)
         return layout if is_wanted else None
 
     @property
@@ -68,22 +67,26 @@ class Cheapest(MaskPolicy):
         )
 
     def _is_control(self, situation: Situation) -> bool:
-        if known := situation.previous or situation.duplicate:
+        if known := situation.past.previous or situation.past.duplicate:
             return known.reason == Reason.CONTROL
-        return situation.draw < self.rules.control and not situation.is_lost
+        return situation.draw < self.rules.control and not situation.past.is_lost
 
     def dictated(self, situation: Situation) -> Mask | None:
-        previous = situation.previous
+        previous = situation.past.previous
         if previous and previous.reason in (Reason.CONTROL, Reason.FALLBACK):
             return Mask(situation.tools.names, Reason(previous.reason))
         return super().dictated(situation)
 
     def choose(self, situation: Situation, account: Account) -> Mask:
-        everything, same = situation.tools.names, situation.duplicate
+        everything, same = situation.tools.names, situation.past.duplicate
         # The one list that stays the same, and so cached, with no memory.
         may_replace = not (situation.carriers and self._may_append) and not account.loses_sessions
-        is_masked = situation.previous and not situation.tools.is_whole(situation.previous.shown)
-        if (situation.store_failed and not is_masked) or (situation.is_lost and not may_replace):
+        is_masked = situation.past.previous and not situation.tools.is_whole(
+            situation.past.previous.shown
+        )
+        if (situation.past.store_failed and not is_masked) or (
+            situation.past.is_lost and not may_replace
+        ):
             return Mask(everything, Reason.SESSION_LOST)
         if self._is_control(situation):
             return Mask(everything, Reason.CONTROL)
@@ -100,7 +103,7 @@ class Cheapest(MaskPolicy):
 
 
 def _cheapest(situation: Situation, account: Account) -> Mask:
-    tools, selection, previous = situation.tools, situation.selection, situation.previous
+    tools, selection, previous = situation.tools, situation.selection, situation.past.previous
     if tools.is_whole(selection.names):
         return Mask(tools.names, selection.reason)
     everything = Mask(tools.names, Reason.ALL_CHEAPER)
@@ -109,7 +112,7 @@ def _cheapest(situation: Situation, account: Account) -> Mask:
         return everything
 
     def expected_cost(mask: Mask) -> float:
-        tokens = situation.size(mask) + situation.prompt.tokens
+        tokens = footprint(mask, situation).tokens + situation.prompt.tokens
         warm, cold = situation.profile.billed(tokens, tokens), situation.profile.billed(tokens)
         # An opening is where the baseline's price can be had: conversations then keep it warm.
         if mask is everything and previous is None:

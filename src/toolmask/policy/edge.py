@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 
 from toolmask.core.selection import Reason, Selection
+from toolmask.core.situation import FOUND_TOOLS, Mask, Situation
 from toolmask.core.tool import Names
 from toolmask.policy.account import Account
-from toolmask.policy.base import EveryStep
+from toolmask.policy.base import EveryStep, MaskPolicy
 from toolmask.policy.rules import Rules
-from toolmask.policy.situation import FOUND_TOOLS, Mask, Situation
 
 _MOST_TOOLS = 10
 _FINDER_TOKENS = 120
@@ -21,17 +22,15 @@ class Edge(EveryStep):
 
     def first(self, situation: Situation, account: Account) -> Mask:
         mask = super().first(situation, account)
-        return (
-            _fitted(self.rules, situation, mask) if mask.reason is Reason.SEVERAL_CHOICES else mask
-        )
+        return _fitted(self, situation, mask) if mask.reason is Reason.SEVERAL_CHOICES else mask
 
     def listed(self, situation: Situation, account: Account) -> Mask:
         mask = self.dictated(situation) or self.choose(situation, account)
         if mask.reason is Reason.SHORTLIST:
             mask = Mask(_tight(self.rules, situation), Reason.SHORTLIST)
-            if situation.last_call_failed:
+            if situation.conversation.last_call_failed:
                 mask = Mask(situation.with_next_best(mask.names), Reason.AFTER_FAILURE)
-        mask = _fitted(self.rules, situation, mask, situation.wanted)
+        mask = _fitted(self, situation, mask, situation.wanted)
         return replace(mask, has_finder=not _is_sure(situation, mask))
 
     def wider(self, situation: Situation, shown: Names, found: Sequence[str]) -> Mask:
@@ -39,7 +38,7 @@ class Edge(EveryStep):
 
         A small model often searches for nothing, and then takes whichever tool leads the list.
         """
-        mask = _fitted(self.rules, situation, Mask(shown, Reason.RECOVERY), found)
+        mask = _fitted(self, situation, Mask(shown, Reason.RECOVERY), found)
         if situation.tools.is_whole(mask.names):
             return mask
         kept = set(mask.names)
@@ -51,7 +50,7 @@ class Edge(EveryStep):
             return None
         used = _size(situation, mask.names) + sum(map(_name_size, mask.index))
         situation = replace(situation, window=replace(window, room=min(used, window.room) // 2))
-        shorter = _fitted(self.rules, situation, replace(mask, reason=Reason.CAPPED))
+        shorter = _fitted(self, situation, replace(mask, reason=Reason.CAPPED))
         return (
             None
             if (shorter.names, shorter.index) == (mask.names, mask.index)
@@ -84,11 +83,14 @@ def _is_sure(situation: Situation, mask: Mask) -> bool:
 
 def _tight(rules: Rules, situation: Situation) -> Names:
     # A small model repeats its last call when it can, so that one must earn its place.
-    named = [name for name in situation.selection.called_for if name != situation.last_call]
+    last_call = situation.conversation.calls[-1:]
+    named = [name for name in situation.selection.called_for if name not in last_call]
     return _unique(_likely(rules, situation), named)
 
 
-def _fitted(rules: Rules, situation: Situation, mask: Mask, first: Sequence[str] = ()) -> Mask:
+def _fitted(
+    policy: MaskPolicy, situation: Situation, mask: Mask, first: Sequence[str] = ()
+) -> Mask:
     """The mask's tools behind `first`, and the required ones, or as many as there is room for."""
     assert situation.window is not None
     tools, room = situation.tools, situation.window.room
@@ -96,39 +98,31 @@ def _fitted(rules: Rules, situation: Situation, mask: Mask, first: Sequence[str]
     if not names:
         return mask
     if not tools.is_whole(names):
-        kept = _leading(rules, situation, names, room)
+        kept = _leading(policy, situation, names, room)
         return Mask(kept, mask.reason if kept == names else Reason.CAPPED)
-    if _size(situation, names) > room or len(names) > (rules.max_tools or len(names)):
-        return _indexed(rules, situation, first)
+    if _size(situation, names) > room or len(names) > (policy.rules.max_tools or len(names)):
+        return _indexed(policy, situation, first)
     # With no ranking to trust, the caller's order keeps the server's prefix cache warm.
     is_ranked = mask.reason is Reason.SHORTLIST
     return Mask(names if is_ranked else tools.names, mask.reason)
 
 
-def _indexed(rules: Rules, situation: Situation, first: Sequence[str]) -> Mask:
+def _indexed(policy: MaskPolicy, situation: Situation, first: Sequence[str]) -> Mask:
     """In place of all tools: the likeliest in full, and the others by name."""
     assert situation.window is not None
     ranking, room = situation.selection.ranking, situation.window.room
     best = situation.best(_MOST_TOOLS if ranking[0][1] > ranking[-1][1] else 1)
     for_index = min(sum(map(_name_size, situation.tools.names)), room // 2)
     names = _unique(first[: 2 * FOUND_TOOLS], best, situation.required)
-    kept = _leading(rules, situation, names, room - for_index)
+    kept = _leading(policy, situation, names, room - for_index)
     room -= _FINDER_TOKENS + _size(situation, kept)
     hidden = [name for name, _ in ranking if name not in kept]
     count = sum(used <= room for used in accumulate(map(_name_size, hidden)))
     return Mask(kept, Reason.INDEX, situation.tools.in_order(hidden[:count]))
 
 
-def _leading(rules: Rules, situation: Situation, names: Names, room: int) -> Names:
-    """Required tools stay, and one tool at least."""
-    kept = set(situation.required)
-    room -= _FINDER_TOKENS + _size(situation, kept)
-    for name in names:
-        if name not in kept:
-            room -= _size(situation, [name])
-            if kept and (room < 0 or len(kept) >= (rules.max_tools or len(names))):
-                break
-            kept.add(name)
+def _leading(policy: MaskPolicy, situation: Situation, names: Names, room: int) -> Names:
+    kept = policy.leading(situation, names, room - _FINDER_TOKENS, partial(_size, situation))
     return tuple(name for name in names if name in kept)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
+from toolmask.carriers.finder import FINDER
 from toolmask.core.tool import Names, ToolSet
 
 
@@ -64,8 +65,10 @@ class Rules:
         return bool(self.max_tools or self.max_context_tokens)
 
     def pinned(self, tools: ToolSet) -> Names:
-        return (
-            tuple(n for n in tools.names if any(fnmatchcase(n, p) for p in self.pin))
-            if self.pin
-            else ()
+        return tools.in_order(
+            n for pattern in self.pin for n in tools.names if fnmatchcase(n, pattern)
         )
+
+    def required(self, tools: ToolSet, chosen: Names) -> Names:
+        """A caller's own find_tools is how its model reaches for more, so it is never hidden."""
+        return tools.in_order(chosen, self.pinned(tools), [FINDER])

@@ -16,7 +16,7 @@ from toolmask.core.messages import (
     with_content,
 )
 from toolmask.core.model import Usage
-from toolmask.protocols.base import Reader
+from toolmask.protocols.codec import Reader
 from toolmask.protocols.signatures import signed
 
 

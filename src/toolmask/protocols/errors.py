@@ -1,8 +1,9 @@
-"""Reads the errors of any model service, and writes those of AWS and of OpenAI."""
+"""Reads the errors of any model service, and writes those of each protocol."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from toolmask.core.errors import Fault, RequestError, Verbatim
 from toolmask.core.json_data import Json, compact_json
@@ -52,6 +53,13 @@ _AWS_CODES = {
     529: "ServiceUnavailableException",
 }
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _OPENAI_TYPES | {
+    404: "not_found_error",
+    413: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
 _READ_CHARS = 4000
 
 
@@ -108,13 +116,13 @@ def malformed_answer() -> RequestError:
     return RequestError(502, "the model's output was malformed", code="ModelErrorException")
 
 
-def worded(error: RequestError, too_long: str) -> str:
+def _worded(error: RequestError, too_long: str) -> str:
     """Agents shorten their history when they see their own service's words for that."""
     is_unsaid = error.fault is Fault.TOO_LONG and too_long.lower() not in str(error).lower()
     return f"{too_long}: {error}" if is_unsaid else str(error)
 
 
-def openai_error(error: RequestError) -> Json:
+def _openai_error(error: RequestError) -> Json:
     kind = _OPENAI_TYPES.get(error.status, "invalid_request_error")
     is_too_long = error.fault is Fault.TOO_LONG
     return {
@@ -125,19 +133,48 @@ def openai_error(error: RequestError) -> Json:
     }
 
 
-class AwsErrors:
-    def error_body(self, error: RequestError) -> Json:
-        return {"message": worded(error, "Input is too long for requested model")}
+def _responses_event(error: RequestError) -> Frame:
+    """OpenAI's SDK raises only on `error`, and its event has the same fields at the top."""
+    fields = _openai_error(error)
+    own = {name: fields[name] for name in ("code", "message", "param")}
+    return Frame("error", {"type": "error", "sequence_number": 0, "error": fields, **own})
 
-    def error_headers(self, error: RequestError) -> dict[str, str]:
-        other = "InternalServerException" if error.status >= 500 else "ValidationException"
-        if error.code == "insufficient_quota":  # boto3 would retry a throttle.
-            return {"x-amzn-errortype": "ServiceQuotaExceededException"}
-        own = error.code if error.code and error.code.endswith("Exception") else None
-        return {"x-amzn-errortype": own or _AWS_CODES.get(error.status, other)}
 
-    def error_frame(self, error: RequestError) -> Frame:
-        """A stream can carry only a few codes; clients would not understand another."""
-        code = self.error_headers(error)["x-amzn-errortype"]
-        code = code if code in _STATUSES_IN_STREAMS else "ModelStreamErrorException"
-        return Frame(code[0].lower() + code[1:], self.error_body(error), is_exception=True)
+def _anthropic_body(error: RequestError) -> Json:
+    other = "api_error" if error.status >= 500 else "invalid_request_error"
+    kind, message = _ANTHROPIC_TYPES.get(error.status, other), _worded(error, "prompt is too long")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def _aws_body(error: RequestError) -> Json:
+    return {"message": _worded(error, "Input is too long for requested model")}
+
+
+def _aws_code(error: RequestError) -> str:
+    other = "InternalServerException" if error.status >= 500 else "ValidationException"
+    if error.code == "insufficient_quota":  # boto3 would retry a throttle.
+        return "ServiceQuotaExceededException"
+    own = error.code if error.code and error.code.endswith("Exception") else None
+    return own or _AWS_CODES.get(error.status, other)
+
+
+def _aws_event(error: RequestError) -> Frame:
+    """A stream can carry only a few codes; clients would not understand another."""
+    code = _aws_code(error)
+    code = code if code in _STATUSES_IN_STREAMS else "ModelStreamErrorException"
+    return Frame(code[0].lower() + code[1:], _aws_body(error), is_exception=True)
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorFormat:
+    """How a protocol's clients expect an error: as a response, and within a stream."""
+
+    body: Callable[[RequestError], Json]
+    frame: Callable[[RequestError], Frame]
+    headers: Callable[[RequestError], dict[str, str]] = lambda _: {}
+
+
+AWS_ERRORS = ErrorFormat(_aws_body, _aws_event, lambda e: {"x-amzn-errortype": _aws_code(e)})
+MESSAGES_ERRORS = ErrorFormat(_anthropic_body, lambda e: Frame("error", _anthropic_body(e)))
+RESPONSES_ERRORS = ErrorFormat(lambda e: {"error": _openai_error(e)}, _responses_event)
+CHAT_ERRORS = ErrorFormat(RESPONSES_ERRORS.body, lambda e: Frame("", RESPONSES_ERRORS.body(e)))

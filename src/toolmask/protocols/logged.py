@@ -45,7 +45,7 @@ def with_history(request: Any, response: Any, stored: MutableMapping[str, list[A
     """A Responses request that goes on from a stored answer, with what the service had of it."""
     if not (isinstance(request, dict) and isinstance(response, dict) and "input" in request):
         return request
-    whole = [*stored.pop(RESPONSES.continued_id(request), []), *items(request)]
+    whole = [*stored.pop(given(request, "previous_response_id", str), []), *items(request)]
     stored[str(response.get("id"))] = [*whole, *given(response, "output", list)]
     return request | {"input": whole}
 

@@ -5,7 +5,7 @@ import base64
 from toolmask.core.errors import InputError
 from toolmask.core.messages import Media, Text
 from toolmask.core.shapes import quoted
-from toolmask.protocols.base import unsupported
+from toolmask.protocols.codec import unsupported
 
 PDF = "application/pdf"
 # How the first bytes of each format read in base64.

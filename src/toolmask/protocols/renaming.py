@@ -1,6 +1,5 @@
 """Makes every tool a plain function with a name that any API accepts, and finds the way back."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -23,25 +22,15 @@ from toolmask.core.messages import (
     Turn,
 )
 from toolmask.core.shapes import given, json_object, quoted, strings
+from toolmask.core.tool import alias
 from toolmask.protocols.schemas import object_schema
 
-_VALID = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
 _VALID_KEY = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 _TEXT_SCHEMA = {
     "type": "object",
     "properties": {"input": {"type": "string"}},
     "required": ["input"],
 }
-
-
-def alias(name: str) -> str:
-    """A valid name as it is. Any other gets a hash, so aliases are stable and do not collide."""
-    if _VALID.fullmatch(name):
-        return name
-    readable = re.sub(
-        r"[^a-zA-Z0-9_-]", "_", name[:51] if re.match("[a-zA-Z]", name) else f"t{name[:50]}"
-    )
-    return f"{readable}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
 def qualified(namespace: object, name: str) -> str:

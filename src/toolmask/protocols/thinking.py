@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+from toolmask.core.demands import Thinking
 from toolmask.core.json_data import Json, filled
 from toolmask.core.messages import Request
 from toolmask.core.shapes import given, number
-from toolmask.protocols.base import Thinking
 
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _DROP = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}

@@ -90,10 +90,10 @@ def _renamed(definition: Any, name: str) -> Json:
 
 
 def quick_name(definition: Any) -> str | None:
-    """With no check, for a key by which to find a list that was read before."""
+    """Gives a definition's name, if it has one, with no other check."""
     if type(definition) is not dict:
         return None
-    fields = definition.get("function") or definition.get("toolSpec") or definition
+    fields = next(filter(None, map(definition.get, _WRAPPERS)), definition)
     name = fields.get("name") if type(fields) is dict else None
     return name if type(name) is str else None
 

@@ -56,6 +56,11 @@ class Transcript:
         return Prompt(tokens_in(written) if system else 0, hash(written), before + since, before)
 
 
+def template(body: Json) -> object:
+    """Gives what fills a prompt that the service has stored. The model sees that too."""
+    return body.get("prompt") or body.get("promptVariables")
+
+
 def as_read(messages: Iterable[Json]) -> bytes:
     """What the model reads of them. Sessions are found by a hash of it, so it must not change."""
     written = utf8_json([*_plain(messages)])

@@ -152,16 +152,16 @@ class Endpoint:
             watching.cancel()
 
     def _error_response(self, error: RequestError) -> Response:
-        headers, own = self.protocol.error_headers(error), error.verbatim
+        headers, own = self.protocol.errors.headers(error), error.verbatim
         if own is None or own.protocol != self.protocol.name:
-            return json_response(self.protocol.error_body(error), error.status, headers)
+            return json_response(self.protocol.errors.body(error), error.status, headers)
         status = own.status if own.frame_name is None else error.status
         return Response(own.content, status, headers | {"content-type": own.media_type})
 
     def _error_frame(self, error: RequestError) -> Frame:
         own = error.verbatim
         if own is None or own.protocol != self.protocol.name or own.frame_name is None:
-            return self.protocol.error_frame(error)
+            return self.protocol.errors.frame(error)
         return Frame(own.frame_name, {}, own.content.decode(), is_exception=self.framing is not SSE)
 
 

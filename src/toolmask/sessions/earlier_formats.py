@@ -14,7 +14,7 @@ from itertools import groupby
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import compact_json
-from toolmask.core.layout import Block, Carrier, Insertion, Layout, Round
+from toolmask.core.layout import Block, Insertion, Layout, Round
 from toolmask.core.session import Session
 from toolmask.core.store import SessionStore, Step
 from toolmask.protocols.signatures import own_id
@@ -112,4 +112,4 @@ def _layout(plain: bytes) -> Layout:
             Round(tuple(new), tuple(Block(*b) for b in blocks), False) for new, blocks in rounds
         )
         insertions.append(Insertion(tuple(read), *place))
-    return Layout(Carrier(carrier), finder, index, tuple(front), tuple(insertions))
+    return Layout(carrier, finder, index, tuple(front), tuple(insertions))

@@ -15,7 +15,7 @@ from toolmask.core.session import HeldAnswer
 from toolmask.core.shapes import json_object
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.signatures import own_id
-from toolmask.protocols.transcript import Transcript, as_read
+from toolmask.protocols.transcript import Transcript, as_read, template
 
 _ANSWER_CHARS, _MOST_RUNS = 200, 32
 _SHORTEST_SECRET, _FEWEST_CHANGES = 20, 6
@@ -67,10 +67,11 @@ class History:
     __repr__ = object.__repr__  # It holds secrets.
 
     @classmethod
-    def of(cls, protocol: Protocol, body: Json, transcript: Transcript, tools: str) -> "History":
+    def of(
+        cls, protocol: Protocol, body: Json, transcript: Transcript, tools: str, continues: str
+    ) -> "History":
         """`tools` is a hash of the definitions."""
-        continues = protocol.continued_id(body)
-        seen = hashlib.sha256(compact_json([tools, continues, protocol.template(body)]).encode())
+        seen = hashlib.sha256(compact_json([tools, continues, template(body)]).encode())
         seen.update(as_read(transcript.system))
         head, runs, answers, prompts, is_answer = seen.hexdigest(), transcript.runs, [], [], False
         for is_answer, messages in runs:

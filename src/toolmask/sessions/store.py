@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 
@@ -12,7 +12,7 @@ from cachetools import LRUCache, TTLCache
 from toolmask.core.errors import LimitError
 from toolmask.core.layout import Insertion, Layout, Round
 from toolmask.core.record import Record
-from toolmask.core.session import HeldAnswer, Session
+from toolmask.core.session import HeldAnswer, Recalled, Session
 from toolmask.core.store import Journal, Step, Store
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import Names
@@ -34,24 +34,6 @@ from toolmask.stores.memory import MemoryStore
 _LOOK_BACK = (0, 1, 4, 16, 64)
 """Answers are looked for in groups between these distances from the last, each group at once."""
 _OPEN_SESSIONS, _PROMPTS = 256, 1024
-
-
-@dataclass(frozen=True, slots=True)
-class Recalled:
-    """What is known of a conversation when its next request comes."""
-
-    session: Session | None = None
-    is_edited: bool = False
-    """Whether the history before that session's answer has changed."""
-    is_trimmed: bool = False
-    """Whether it has also lost answers, as it does when the client writes a summary."""
-    is_lost: bool = False
-    """Whether a model wrote the last answer, and this is the first that we hear of it."""
-    store_failed: bool = False
-    same: Session | None = None
-    """That of this process's latest answer to this very request."""
-    loaded_before: Names | None = None
-    """What was loaded ahead of an earlier answer to it, if that was looked up."""
 
 
 class Sessions:

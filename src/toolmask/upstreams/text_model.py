@@ -29,10 +29,10 @@ class UpstreamTextModel:
 
     async def _ask(self, prompt: str) -> Reply:
         request = Request((Turn("user", (Text(prompt),)),), max_tokens=_MOST_OUTPUT_TOKENS)
-        body = CHAT.encode_request(request, self._profile)
+        body = CHAT.codec.encode_request(request, self._profile)
         call = ModelCall(CHAT, self._model, body, profile=self._profile, alias=self._alias)
         route = self._upstream.route(call)
         async with self._upstream.open(Bridge(call, route.protocol), route) as answering:
             reply, _ = await answering.whole()
         with reading_reply():
-            return CHAT.decode_reply(reply)
+            return CHAT.codec.decode_reply(reply)

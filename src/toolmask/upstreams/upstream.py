@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import httpx2
 
+from toolmask.carriers.base import Carrier
 from toolmask.core.errors import Fault, Verbatim, reading_reply
 from toolmask.core.json_data import Json
-from toolmask.core.layout import Carrier
 from toolmask.core.messages import Frame
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.protocols.errors import error_within, refusal
+from toolmask.protocols.reply_bridge import ReplyBridge
 from toolmask.transports.framing import Framing
 from toolmask.transports.http import Outgoing, Transport, aws_code, passed_headers
 
@@ -34,31 +35,31 @@ class Answering:
 
     def __init__(self, response: httpx2.Response, route: Route, bridge: Bridge) -> None:
         self._response, self.route, self.bridge = response, route, bridge
-        self.headers = passed_headers(response)
+        self.headers, self.replies = passed_headers(response), ReplyBridge(bridge)
 
     async def whole(self) -> tuple[Json, bytes | None]:
         """With its bytes, if they are the service's own."""
         answer = await verbatim(self._response, self.route.protocol)
         with reading_reply(answer):
-            return self.bridge.reply(answer.content)
+            return self.replies.reply(answer.content)
 
     async def frames(self) -> AsyncGenerator[Frame]:
         media_type = self._response.headers.get("content-type", "")
         if not self.bridge.streams or "json" in media_type or "html" in media_type:
             answer = await verbatim(self._response, self.route.protocol)
             with reading_reply(answer):
-                last = self.bridge.reply_as_frames(answer.content)
+                last = self.replies.reply_as_frames(answer.content)
         else:
             async with aclosing(self.route.framing.read(self._response)) as frames:
                 async for frame in frames:
                     if error := error_within(frame, self.route.protocol.name, self.headers):
                         raise error
                     with reading_reply():
-                        translated = self.bridge.frames(frame)
+                        translated = self.replies.frames(frame)
                     for each in translated:
                         yield each
             with reading_reply():
-                last = self.bridge.last_frames()
+                last = self.replies.last_frames()
         for each in last:
             yield each
 
@@ -77,8 +78,7 @@ class Upstream:
         return next((r for r in self.routes if r.protocol.family == protocol.family), None)
 
     def carrying(self, carrier: Carrier) -> Route | None:
-        appenders = ((route, route.protocol.appender) for route in self.routes)
-        return next((route for route, each in appenders if each and carrier in each.carriers), None)
+        return next((r for r in self.routes if r.protocol.family in carrier.protocols), None)
 
     def model_id(self, model: str) -> str:
         """This service's id for a model that a client names as another service does."""

@@ -25,8 +25,8 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
-from toolmask.protocols.base import Reader, Writer
 from toolmask.protocols.chat import requests
+from toolmask.protocols.codec import Reader, Writer
 from toolmask.protocols.errors import malformed_answer
 from toolmask.protocols.signatures import with_reasoning
 

@@ -25,8 +25,8 @@ from toolmask.core.messages import (
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import expect, given, number, objects, quoted, strings, typed
 from toolmask.protocols import media
-from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on
+from toolmask.protocols.codec import refuse_unknown, unsupported
 from toolmask.protocols.signatures import split_reasoning
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
@@ -65,7 +65,7 @@ def decode(body: Json, tools: Tools | None = None) -> Request:
     forced = chosen_tools(body) if allowed(body) is None else []
     request = Request(
         turns=(),
-        tools=tools or decode_tools(body),
+        tools=tools if tools and allowed(body) is None else decode_tools(_narrowed(body)),
         choice=choice(body),
         chosen=forced[0] if forced else "",
         one_call=body.get("parallel_tool_calls") is False,
@@ -99,21 +99,19 @@ def with_effort(request: Request, effort: str) -> Request:
 
 
 def decode_tools(body: Json) -> Tools:
-    return tuple(
-        part for entry in objects(_callable_tools(body), "tools") for part in _tool(*entry)
-    )
+    return tuple(part for entry in objects(body.get("tools"), "tools") for part in _tool(*entry))
 
 
 def encode_tools(tools: Tools) -> list[Json]:
     return [{"type": "function", "function": encode_definition(t)} for t in definitions(tools)]
 
 
-def _callable_tools(body: Json) -> list[Any]:
-    definitions = given(body, "tools", list)
+def _narrowed(body: Json) -> Json:
+    """Leaves out the tools that the request does not allow the model to call."""
     if allowed(body) is None:
-        return definitions
-    names = set(chosen_tools(body))
-    return [tool for tool, where in objects(definitions, "tools") if _name(tool, where) in names]
+        return body
+    names, listed = set(chosen_tools(body)), objects(body.get("tools"), "tools")
+    return {"tools": [tool for tool, where in listed if _name(tool, where) in names]}
 
 
 def chosen_tools(body: Json) -> list[str]:
@@ -358,7 +356,7 @@ def _messages(turn: Turn) -> Iterator[Json]:
         yield message
 
 
-def result_parts(result: Result) -> tuple[Text | Media, ...]:
+def result_parts(result: Result) -> tuple[Part, ...]:
     """OpenAI's APIs have no flag for an error."""
     return (Text("Error:"), *result.parts) if result.failed else result.parts
 

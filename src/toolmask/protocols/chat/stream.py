@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.protocols.base import Kind, Piece, Splicer
 from toolmask.protocols.chat.replies import DONE, CallNumbers, decode_stop, fragment_fields
 from toolmask.protocols.chat.requests import REASONING_FIELDS
+from toolmask.protocols.codec import Kind, Piece, Splicer
 from toolmask.protocols.signatures import CarriedReasoning
 
 _REASONING = (*REASONING_FIELDS, "reasoning_details")
@@ -79,6 +79,9 @@ class ChatSplicer(Splicer):
                 Piece("call", None, block, arguments, name, fragment.get("id") or ""),
                 {"tool_calls": [fragment]},
             )
+
+    def is_only_usage(self, frame: Frame) -> bool:
+        return bool(frame.data.get("usage")) and not frame.data.get("choices")
 
     def with_text(self, piece: Piece, text: str) -> Piece:
         frame = _with_delta(piece.frame, content=text) if piece.frame and text else None

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolmask.core.conversation import Conversation
-from toolmask.core.errors import RequestError
+from toolmask.core.demands import Demands, Thinking
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame, Reasoning, Reply, Said
+from toolmask.core.messages import Reasoning, Reply, Said
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given
-from toolmask.protocols.base import Protocol, Thinking
+from toolmask.protocols.base import Protocol
 from toolmask.protocols.caching import with_tool_points
 from toolmask.protocols.chat import replies, requests, stream
-from toolmask.protocols.errors import openai_error
+from toolmask.protocols.chat.weaver import ChatWeaver
+from toolmask.protocols.codec import Codec
+from toolmask.protocols.errors import CHAT_ERRORS
+from toolmask.protocols.joiner import SEPARATOR, Joiner
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import ID_MARK
 from toolmask.protocols.tools import has_field
@@ -25,6 +28,19 @@ OPENAI_HEADERS = (
 )
 
 
+class _ChatJoiner(Joiner):
+    separator = SEPARATOR
+
+    def _own_parts(self, reply: Reply) -> Sequence[Said]:
+        """Reasoning in a call's id is also given as text, and must not count twice."""
+        is_carried = any(isinstance(p, Reasoning) and p.origin == "claude" for p in reply.parts)
+        return [
+            p
+            for p in reply.parts
+            if not (is_carried and isinstance(p, Reasoning) and p.origin == "chat")
+        ]
+
+
 class Chat(Protocol):
     name = family = "chat"
     origin = "chat"
@@ -32,15 +48,12 @@ class Chat(Protocol):
     has_one_text = True
     header_prefixes = OPENAI_HEADERS
 
-    usage = staticmethod(replies.decode_usage)
-    decode_tools = staticmethod(requests.decode_tools)
-    encode_tools = staticmethod(requests.encode_tools)
-    decode_request = staticmethod(requests.decode)
-    encode_request = staticmethod(requests.encode)
-    decode_reply = staticmethod(replies.decode)
-    reader = replies.ChatReader
-    writer = replies.ChatWriter
-    splicer = stream.ChatSplicer
+    codec = Codec(
+        *(requests.decode_tools, requests.encode_tools, requests.decode, requests.encode),
+        *(replies.decode, replies.decode_usage, replies.ChatReader, replies.ChatWriter),
+        stream.ChatSplicer,
+    )
+    joiner, errors, weaver = _ChatJoiner(codec), CHAT_ERRORS, ChatWeaver
 
     def conversation(self, body: Json) -> Conversation:
         return read_conversation(given(body, "messages", list))
@@ -51,26 +64,22 @@ class Chat(Protocol):
     def tools(self, body: Json) -> list[Any]:
         return given(body, "tools", list)
 
-    def chosen_tools(self, body: Json) -> list[str]:
-        return requests.chosen_tools(body)
-
-    def is_restricted(self, body: Json) -> bool:
-        return requests.allowed(body) is not None
-
-    def forces_call(self, body: Json) -> bool:
-        return requests.choice(body) == "any"
-
-    def wants_json(self, body: Json) -> bool:
-        return bool(given(body, "response_format", dict).get("type", "text") != "text")
-
-    def has_signed_thinking(self, body: Json) -> bool:
-        return any(ID_MARK in str(message.get("tool_call_id")) for message in body["messages"])
-
-    def thinking(self, body: Json) -> Thinking:
-        return effort_thinking(body.get("reasoning_effort"))
+    def demands(self, body: Json) -> Demands:
+        return Demands(
+            chosen=tuple(requests.chosen_tools(body)),
+            is_restricted=requests.allowed(body) is not None,
+            forces_call=requests.choice(body) == "any",
+            wants_json=given(body, "response_format", dict).get("type", "text") != "text",
+            has_several_choices=body.get("n") not in (None, 1),
+            thinking=effort_thinking(body.get("reasoning_effort")),
+            has_signed_thinking=any(
+                ID_MARK in str(m.get("tool_call_id")) for m in body["messages"]
+            ),
+            left_alone=Reason.OWN_SEARCH if has_field(body.get("tools"), "defer_loading") else None,
+        )
 
     def unrestricted(self, body: Json) -> Json:
-        return body | {"tool_choice": "required" if self.forces_call(body) else "auto"}
+        return body | {"tool_choice": "required" if requests.choice(body) == "any" else "auto"}
 
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         messages = body["messages"]
@@ -79,16 +88,6 @@ class Chat(Protocol):
         has_detail = any(image.get("detail") not in (None, "auto") for image in images)
         has_speakers = any(m.get("name") and m["role"] != "tool" for m in messages)
         return bool(has_detail or has_speakers or body.get("prediction") or body.get("store"))
-
-    def has_several_choices(self, body: Json) -> bool:
-        return body.get("n") not in (None, 1)
-
-    def reason_to_leave(self, body: Json) -> Reason | None:
-        return Reason.OWN_SEARCH if has_field(body.get("tools"), "defer_loading") else None
-
-    def definition(self, name: str, description: str, schema: Json) -> Json:
-        function = {"name": name, "description": description, "parameters": schema}
-        return {"type": "function", "function": function}
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         return body | {"tools": with_tool_points(tools, body["tools"])}
@@ -110,26 +109,8 @@ class Chat(Protocol):
             return body
         return body | {"stream_options": options | {"include_usage": True}}
 
-    def _own_parts(self, reply: Reply) -> Sequence[Said]:
-        """Reasoning in a call's id is also given as text, and must not count twice."""
-        is_carried = any(isinstance(p, Reasoning) and p.origin == "claude" for p in reply.parts)
-        return [
-            p
-            for p in reply.parts
-            if not (is_carried and isinstance(p, Reasoning) and p.origin == "chat")
-        ]
-
-    def is_only_usage(self, frame: Frame) -> bool:
-        return bool(frame.data.get("usage")) and not frame.data.get("choices")
-
     def takes_media_in_results(self, profile: ModelProfile) -> bool:
         return False
-
-    def error_body(self, error: RequestError) -> Json:
-        return {"error": openai_error(error)}
-
-    def error_frame(self, error: RequestError) -> Frame:
-        return Frame("", self.error_body(error))
 
 
 def effort_thinking(effort: object) -> Thinking:

@@ -21,8 +21,8 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
-from toolmask.protocols.base import Writer
 from toolmask.protocols.blocks import BlockReader
+from toolmask.protocols.codec import Writer
 from toolmask.protocols.converse import requests
 from toolmask.protocols.signatures import as_block
 

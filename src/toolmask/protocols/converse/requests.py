@@ -19,6 +19,7 @@ from toolmask.core.messages import (
     Request,
     Result,
     Text,
+    ToolLoad,
     Tools,
     Turn,
 )
@@ -35,8 +36,8 @@ from toolmask.core.shapes import (
     typed,
 )
 from toolmask.protocols import media
-from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on
+from toolmask.protocols.codec import refuse_unknown, unsupported
 from toolmask.protocols.signatures import as_block, from_block
 from toolmask.protocols.thinking import thinking_field, with_thinking
 
@@ -252,6 +253,8 @@ class _Blocks:
             return {"toolResult": result | ({"status": "error"} if part.failed else {})}
         if isinstance(part, CachePoint):
             return self.point(part)
+        if isinstance(part, ToolLoad):
+            raise unsupported("a deferred tool")
         return self._media(part) if isinstance(part, Media) else said_block(part)
 
     def point(self, point: CachePoint) -> Json:

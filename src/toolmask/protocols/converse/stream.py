@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.protocols.base import Piece, Splicer
+from toolmask.protocols.codec import Piece, Splicer
 from toolmask.protocols.converse.replies import STOPS
 
 _INDEX = "contentBlockIndex"

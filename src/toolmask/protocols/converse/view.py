@@ -5,14 +5,18 @@ from itertools import dropwhile
 from typing import Any
 
 from toolmask.core.conversation import Conversation
+from toolmask.core.demands import Demands
 from toolmask.core.json_data import Json
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, objects, typed
-from toolmask.protocols.base import Address, Protocol, Thinking
+from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.caching import Sections, placed
+from toolmask.protocols.codec import Codec
 from toolmask.protocols.converse import replies, requests, stream
-from toolmask.protocols.errors import AwsErrors
+from toolmask.protocols.converse.weaver import ConverseWeaver
+from toolmask.protocols.errors import AWS_ERRORS
+from toolmask.protocols.joiner import Joiner
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
 from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
@@ -21,21 +25,18 @@ from toolmask.protocols.transcript import Transcript
 _POINT = {"cachePoint": {"type": "default"}}
 
 
-class Converse(AwsErrors, Protocol):
+class Converse(Protocol):
     name = family = "converse"
     origin = "claude"
     has_choice_none = False
     header_prefixes = ("x-amzn-bedrock-",)
 
-    usage = staticmethod(replies.decode_usage)
-    decode_tools = staticmethod(requests.decode_tools)
-    encode_tools = staticmethod(requests.encode_tools)
-    decode_request = staticmethod(requests.decode)
-    encode_request = staticmethod(requests.encode)
-    decode_reply = staticmethod(replies.decode)
-    reader = replies.ConverseReader
-    writer = replies.ConverseWriter
-    splicer = stream.ConverseSplicer
+    codec = Codec(
+        *(requests.decode_tools, requests.encode_tools, requests.decode, requests.encode),
+        *(replies.decode, replies.decode_usage, replies.ConverseReader, replies.ConverseWriter),
+        stream.ConverseSplicer,
+    )
+    joiner, errors, weaver = Joiner(codec), AWS_ERRORS, ConverseWeaver
 
     def conversation(self, body: Json) -> Conversation:
         messages = given(body, "messages", list)
@@ -50,19 +51,17 @@ class Converse(AwsErrors, Protocol):
     def tools(self, body: Json) -> list[Any]:
         return given(given(body, "toolConfig", dict), "tools", list, "toolConfig")
 
-    def chosen_tools(self, body: Json) -> list[str]:
-        return [name] if (name := requests.choice(body)[1]) else []
-
-    def forces_call(self, body: Json) -> bool:
-        return requests.choice(body)[0] == "any"
-
-    def wants_json(self, body: Json) -> bool:
-        own = given(given(body, requests.MODEL_FIELDS, dict), "output_config", dict)
-        return bool(given(body, "outputConfig", dict).get("textFormat") or own.get("format"))
-
-    def has_signed_thinking(self, body: Json) -> bool:
+    def demands(self, body: Json) -> Demands:
+        (mode, chosen), own = requests.choice(body), given(body, requests.MODEL_FIELDS, dict)
+        form = given(own, "output_config", dict).get("format")
         blocks = (block for message in body["messages"] for block in message["content"])
-        return any(_is_signed(block.get("reasoningContent")) for block in blocks)
+        return Demands(
+            chosen=(chosen,) if chosen else (),
+            forces_call=mode == "any",
+            wants_json=bool(given(body, "outputConfig", dict).get("textFormat") or form),
+            thinking=asked_thinking(own),
+            has_signed_thinking=any(_is_signed(block.get("reasoningContent")) for block in blocks),
+        )
 
     def signatures(self, message: Json) -> Iterator[object]:
         for block in message["content"]:
@@ -70,18 +69,11 @@ class Converse(AwsErrors, Protocol):
                 case {"reasoningText": {"signature": signature}} | {"redactedContent": signature}:
                     yield signature
 
-    def thinking(self, body: Json) -> Thinking:
-        return asked_thinking(given(body, requests.MODEL_FIELDS, dict))
-
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         blocks = [block for message in body["messages"] for block in message["content"]]
         documents = (block["document"] for block in blocks if "document" in block)
         is_cited = any(each.get("citations") or each.get("context") for each in documents)
         return bool(headers or is_cited or any(map(body.get, requests.BEDROCKS_OWN)))
-
-    def definition(self, name: str, description: str, schema: Json) -> Json:
-        spec = {"name": name, "description": description, "inputSchema": {"json": schema}}
-        return {"toolSpec": spec}
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         # A cache point needs something before it, and masking may have taken that away.
@@ -112,7 +104,7 @@ class Converse(AwsErrors, Protocol):
 
     def dropping_stale_thinking(self, body: Json) -> Json:
         fields = given(body, requests.MODEL_FIELDS, dict)
-        if changed := dropping_stale_blocks(fields, self.forces_call(body)):
+        if changed := dropping_stale_blocks(fields, requests.choice(body)[0] == "any"):
             return body | {requests.MODEL_FIELDS: changed}
         messages = objects(body.get("messages"), "messages")
         return body | {"messages": [_without_reasoning(*entry) for entry in messages]}

@@ -22,8 +22,8 @@ from toolmask.core.messages import (
 )
 from toolmask.core.model import Usage
 from toolmask.core.shapes import json_object
-from toolmask.protocols.base import Writer, typed_frame
 from toolmask.protocols.blocks import BlockReader
+from toolmask.protocols.codec import Writer, typed_frame
 from toolmask.protocols.errors import malformed_answer
 from toolmask.protocols.messages.requests import said, said_block
 

@@ -19,14 +19,15 @@ from toolmask.core.messages import (
     Result,
     Said,
     Text,
+    ToolLoad,
     Tools,
     Turn,
 )
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, json_object, number, objects, quoted, strings, typed
 from toolmask.protocols import media
-from toolmask.protocols.base import refuse_unknown, unsupported
 from toolmask.protocols.caching import point_on
+from toolmask.protocols.codec import refuse_unknown, unsupported
 from toolmask.protocols.signatures import signature_of, signed
 from toolmask.protocols.thinking import thinking_field, with_thinking
 from toolmask.protocols.tools import has_field
@@ -211,7 +212,9 @@ def blocks(listed: Iterable[Part | Definition]) -> list[Json]:
     return encoded
 
 
-def _block(part: Said | Media | Result | Definition) -> Json:
+def _block(part: Said | Media | Result | ToolLoad | Definition) -> Json:
+    if isinstance(part, ToolLoad):
+        return {"type": "tool_reference", "tool_name": part.name}
     if isinstance(part, Definition):
         described = filled(description=part.description, strict=part.strict)
         return {"name": part.name, **described, "input_schema": part.schema}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.protocols.base import Kind, Piece, Splicer
+from toolmask.protocols.codec import Kind, Piece, Splicer
 from toolmask.protocols.messages.replies import STOPS, usage_in
 
 KINDS: dict[object, Kind] = {

@@ -28,7 +28,7 @@ from toolmask.core.messages import (
     with_content,
 )
 from toolmask.core.model import Usage
-from toolmask.protocols.base import Reader, Writer, typed_frame
+from toolmask.protocols.codec import Reader, Writer, typed_frame
 from toolmask.protocols.errors import malformed_answer
 from toolmask.protocols.responses import requests
 from toolmask.protocols.signatures import packed, with_reasoning

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
-from toolmask.protocols.base import Kind, Piece, Splicer
+from toolmask.protocols.codec import Kind, Piece, Splicer
 from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses.replies import (
     ADDED,

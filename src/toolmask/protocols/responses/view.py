@@ -5,22 +5,43 @@ from itertools import count
 from typing import Any
 
 from toolmask.core.conversation import Conversation
-from toolmask.core.errors import RequestError
+from toolmask.core.demands import Demands
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
-from toolmask.protocols.base import Protocol, RoundReply, Thinking, typed_frame
+from toolmask.protocols.base import Protocol
 from toolmask.protocols.chat.view import OPENAI_HEADERS, effort_thinking
-from toolmask.protocols.errors import openai_error
+from toolmask.protocols.codec import Codec
+from toolmask.protocols.errors import RESPONSES_ERRORS
+from toolmask.protocols.joiner import Joiner, RoundReply
 from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses import replies, requests, stream
-from toolmask.protocols.responses.appending import ResponsesAppender
 from toolmask.protocols.responses.namespaces import flattened, grouped
+from toolmask.protocols.responses.weaver import ResponsesWeaver
 from toolmask.protocols.signatures import ID_MARK, CarriedReasoning, unpacked
 from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
+
+
+class _ResponsesJoiner(Joiner):
+    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
+        carried, kept = CarriedReasoning(), []
+        for reply, left_out in replies:
+            places = count()
+            for item in reply["output"]:
+                if item.get("type") not in requests.CALLS:
+                    kept.append(item)
+                elif next(places) in left_out:
+                    carried.take(item["call_id"])
+                else:
+                    kept.append(item | {"call_id": carried.onto(item["call_id"])})
+        return replies[-1][0] | {"output": kept}
+
+    def without_text(self, reply: Json) -> Json:
+        return reply | {
+            "output": [item for item in reply["output"] if item.get("type") != "message"]
+        }
 
 
 class Responses(Protocol):
@@ -28,16 +49,12 @@ class Responses(Protocol):
     origin = "responses"
     header_prefixes = OPENAI_HEADERS
 
-    usage = staticmethod(replies.decode_usage)
-    decode_tools = staticmethod(requests.decode_tools)
-    encode_tools = staticmethod(requests.encode_tools)
-    decode_request = staticmethod(requests.decode)
-    encode_request = staticmethod(requests.encode)
-    decode_reply = staticmethod(replies.decode)
-    reader = replies.ResponsesReader
-    writer = replies.ResponsesWriter
-    splicer = stream.ResponsesSplicer
-    appender = ResponsesAppender()
+    codec = Codec(
+        *(requests.decode_tools, requests.encode_tools, requests.decode, requests.encode),
+        *(replies.decode, replies.decode_usage, replies.ResponsesReader, replies.ResponsesWriter),
+        stream.ResponsesSplicer,
+    )
+    joiner, errors, weaver = _ResponsesJoiner(codec), RESPONSES_ERRORS, ResponsesWeaver
     history_field = "input"
 
     def conversation(self, body: Json) -> Conversation:
@@ -68,29 +85,22 @@ class Responses(Protocol):
     def tools(self, body: Json) -> list[Any]:
         return flattened(given(body, "tools", list))
 
-    def chosen_tools(self, body: Json) -> list[str]:
-        return requests.chosen_tools(body)
-
-    def is_restricted(self, body: Json) -> bool:
-        return requests.allowed(body) is not None
-
-    def forces_call(self, body: Json) -> bool:
-        return requests.choice(body) == "any"
-
-    def wants_json(self, body: Json) -> bool:
-        return bool(given(given(body, "text", dict), "format", dict).get("type", "text") != "text")
-
-    def has_signed_thinking(self, body: Json) -> bool:
-        return any(map(_is_claudes, requests.items(body)))
-
-    def thinking(self, body: Json) -> Thinking:
-        return effort_thinking(given(body, "reasoning", dict).get("effort"))
+    def demands(self, body: Json) -> Demands:
+        form, items = given(given(body, "text", dict), "format", dict), requests.items(body)
+        return Demands(
+            chosen=tuple(requests.chosen_tools(body)),
+            is_restricted=requests.allowed(body) is not None,
+            forces_call=requests.choice(body) == "any",
+            wants_json=form.get("type", "text") != "text",
+            thinking=effort_thinking(given(body, "reasoning", dict).get("effort")),
+            has_signed_thinking=any(map(_is_claudes, items)),
+            is_closed=any(item.get("type") == "compaction_trigger" for item in items[-1:]),
+            continues=given(body, "previous_response_id", str),
+            left_alone=_reason_to_leave(body, self.tools(body)),
+        )
 
     def unrestricted(self, body: Json) -> Json:
-        return body | {"tool_choice": "required" if self.forces_call(body) else "auto"}
-
-    def is_closed(self, body: Json) -> bool:
-        return any(item.get("type") == "compaction_trigger" for item in requests.items(body)[-1:])
+        return body | {"tool_choice": "required" if requests.choice(body) == "any" else "auto"}
 
     def dropping_stale_thinking(self, body: Json) -> Json:
         """Reasoning with no id is not tied to the item after it, which may be a lost search."""
@@ -103,52 +113,14 @@ class Responses(Protocol):
         ]
         return body | {"input": items}
 
-    def continued_id(self, body: Json) -> str:
-        return given(body, "previous_response_id", str)
-
     def continuing(self, body: Json, answer_id: str) -> Json:
         return body | {"previous_response_id": answer_id}
 
     def signatures(self, message: Json) -> Iterable[object]:
         return [message.get("encrypted_content")]
 
-    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
-        carried, kept = CarriedReasoning(), []
-        for reply, left_out in replies:
-            places = count()
-            for item in reply["output"]:
-                if item.get("type") not in requests.CALLS:
-                    kept.append(item)
-                elif next(places) in left_out:
-                    carried.take(item["call_id"])
-                else:
-                    kept.append(item | {"call_id": carried.onto(item["call_id"])})
-        return replies[-1][0] | {"output": kept}
-
-    def without_text(self, reply: Json) -> Json:
-        return reply | {
-            "output": [item for item in reply["output"] if item.get("type") != "message"]
-        }
-
     def keeps_answers(self, body: Json) -> bool:
         return body.get("store") is not False
-
-    def reason_to_leave(self, body: Json) -> Reason | None:
-        tools = self.tools(body)
-        kinds = _kinds(tools) | _kinds(requests.items(body))
-        if kinds & {"tool_search", "additional_tools"} or has_field(tools, "defer_loading"):
-            return Reason.OWN_SEARCH
-        is_stateful = any(map(body.get, ("background", "conversation")))
-        return Reason.NOT_REPEATABLE if is_stateful or kinds & {"mcp", "item_reference"} else None
-
-    def definition(self, name: str, description: str, schema: Json) -> Json:
-        return {
-            "type": "function",
-            "name": name,
-            "description": description,
-            "parameters": schema,
-            "strict": False,
-        }
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         return body | {"tools": grouped(tools, body)}
@@ -157,26 +129,20 @@ class Responses(Protocol):
         return body | {"input": [*requests.items(body), {"role": "user", "content": hint}]}
 
     def with_own_fields(self, reply: Json, body: Json) -> Json:
-        return reply | {
+        if isinstance(inner := reply.get("response"), dict):  # It is an event of a stream.
+            return reply | {"response": self.with_own_fields(inner, body)}
+        own = {
             name: body[name] for name in ("tools", "tool_choice") if name in reply and name in body
         }
-
-    def with_own_frame(self, frame: Frame, body: Json) -> Frame:
-        reply = frame.data.get("response")
-        return frame.changed(response=self.with_own_fields(reply, body)) if reply else frame
-
-    def error_body(self, error: RequestError) -> Json:
-        return {"error": openai_error(error)}
-
-    def error_frame(self, error: RequestError) -> Frame:
-        """OpenAI's SDK raises only on `error`, and its event has the same fields at the top."""
-        fields = openai_error(error)
-        own = {name: fields[name] for name in ("code", "message", "param")}
-        return typed_frame("error", sequence_number=0, error=fields, **own)
+        return reply | own if own else reply
 
 
-def _kinds(entries: list[Any]) -> frozenset[str]:
-    return frozenset(str(entry.get("type")) for entry, _ in objects(entries, "tools"))
+def _reason_to_leave(body: Json, tools: list[Json]) -> Reason | None:
+    kinds = {str(entry.get("type")) for entry in (*tools, *requests.items(body))}
+    if kinds & {"tool_search", "additional_tools"} or has_field(tools, "defer_loading"):
+        return Reason.OWN_SEARCH
+    is_stateful = any(map(body.get, ("background", "conversation")))
+    return Reason.NOT_REPEATABLE if is_stateful or kinds & {"mcp", "item_reference"} else None
 
 
 def _said(item: Json, where: str) -> Iterator[Json]:

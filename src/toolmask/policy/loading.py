@@ -2,27 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
 
-from toolmask.core.layout import Block, Carrier, Layout, Round
+from toolmask.carriers.appending import ADDITION_TOKENS, masked
+from toolmask.carriers.finder import FINDER, SEARCH_TOKENS, finder_name
+from toolmask.carriers.registry import CARRIERS, footprint
+from toolmask.core.layout import Layout, Round
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
-from toolmask.core.tool import Names, ToolSet
+from toolmask.core.situation import Mask, Situation
+from toolmask.core.tool import Names
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
-from toolmask.policy.situation import (
-    ADDITION_TOKENS,
-    FINDER,
-    SEARCH_TOKENS,
-    Mask,
-    Situation,
-    finder_name,
-)
 
-FOUND_TOOLS = 5
 _MOST_AHEAD = 12
 _INDEX_CHARS, _MOST_SERVERS = 24_000, 200
 # Chosen on the train splits (docs/benchmarks.md).
@@ -45,18 +39,12 @@ _SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
 def opening(rules: Rules, situation: Situation) -> Layout | None:
     """The same for every conversation over this catalog, so that they share its cache."""
     tools = situation.tools
-    if not situation.carriers or (situation.chosen and situation.is_closed):
+    if not situation.carriers or (situation.demands.chosen and situation.demands.is_closed):
         return None
-    # Listing the chosen tool would change the shared prefix for this one request.
-    is_listed = situation.chosen and not situation.is_kept_by_service
-    if situation.carriers[0] is Carrier.ADDITIONAL_TOOLS and is_listed:
+    if not (carrier := CARRIERS[situation.carriers[0]]).can_begin(situation):
         return None
     front, index = _front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
-    return (
-        None
-        if tools.is_whole(front)
-        else Layout(situation.carriers[0], finder_name(tools), index, front)
-    )
+    return None if tools.is_whole(front) else Layout(carrier.name, finder_name(tools), index, front)
 
 
 @lru_cache(maxsize=32)
@@ -75,18 +63,15 @@ def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
 
 def pays(layout: Layout, situation: Situation, account: Account) -> bool:
     """For each model call, against all tools. The wait is left out: this is about the bill."""
-    tools, calls, mask = (
-        situation.tools,
-        account.calls_per_conversation,
-        masked(layout, situation.tools),
-    )
+    tools, calls = situation.tools, account.calls_per_conversation
+    mask = masked(layout, tools)
     loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
     hidden = tools.tokens - tools.size(mask.names)
     size = hidden / (len(tools.names) - len(mask.names)) + ADDITION_TOKENS
     cost = loads * size * _carrying_price(situation, (calls - 1) / 2)
     cost += _MISSES_PER_CALL * _miss_price(mask, situation, account)
     if situation.is_cached:  # With all tools before it, so the history must be written again.
-        written = situation.prompt.history_before + situation.shared_size(mask)
+        written = situation.prompt.history_before + footprint(mask, situation).leading
         price = situation.profile.cache_write - situation.profile.cache_read
         cost += written * price / _calls_ahead(situation)
     # A change of mind costs a prefix of its own, so it needs a clear reason.
@@ -98,26 +83,22 @@ def _saving(mask: Mask, situation: Situation, account: Account) -> float:
     """For each model call, by the tools that are not loaded."""
     profile, is_cold = situation.profile, account.baseline_depth(situation) is CacheDepth.NONE
     writing = is_cold * (profile.cache_write - profile.cache_read) / account.calls_per_conversation
-    return (situation.tools.tokens - situation.size(mask)) * (profile.cache_read + writing)
-
-
-def masked(layout: Layout, tools: ToolSet) -> Mask:
-    return Mask(tools.in_order(layout.front, layout.loaded), Reason.APPENDED, layout=layout)
+    return (situation.tools.tokens - footprint(mask, situation).tokens) * (
+        profile.cache_read + writing
+    )
 
 
 def first(
     rules: Rules, layout: Layout, situation: Situation, account: Account, loads_all: bool
 ) -> Mask:
     tools, mask = situation.tools, masked(layout, situation.tools)
-    if situation.is_closed or (
-        layout.carrier is Carrier.TOOL_REFERENCE and situation.must_open_with_thinking
-    ):
-        return masked(replace(layout, rounds=(Round(),)), tools)
+    if not CARRIERS[layout.carrier].can_load_ahead(situation):
+        return masked(layout, tools, Round())
     shown = set(mask.names)
-    if loads_all or _is_all_cheaper(mask, situation, account):
+    if loads_all or _is_all_cheaper(layout, mask, situation, account):
         wanted: Iterable[str] = tools.names
-    elif situation.loaded_before is not None:
-        wanted = [*situation.required, *situation.loaded_before]
+    elif situation.past.loaded_before is not None:
+        wanted = [*situation.required, *situation.past.loaded_before]
     else:
         ahead = [*_unlisted(layout, situation), *_likely(rules, mask, situation, account)]
         wanted = [
@@ -126,17 +107,7 @@ def first(
             *[n for n in ahead if n not in shown][:_MOST_AHEAD],
         ]
     new = tools.in_order(set(wanted).difference(shown))
-    return masked(replace(layout, rounds=(Round(new),)), tools)
-
-
-def answered(layout: Layout, blocks: tuple[Block, ...]) -> Layout:
-    return replace(layout, rounds=(*layout.rounds[:-1], replace(layout.rounds[-1], blocks=blocks)))
-
-
-def after_search(layout: Layout, tools: ToolSet, found: Sequence[str]) -> Mask:
-    """A tool that was loaded before is loaded again: the service may have compacted it away."""
-    new = tools.in_order(set(found).difference(layout.front))
-    return masked(replace(layout, rounds=(*layout.rounds, Round(new))), tools)
+    return masked(layout, tools, Round(new))
 
 
 def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) -> list[str]:
@@ -177,18 +148,22 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
 
 def _unlisted(layout: Layout, situation: Situation) -> list[str]:
     """Tools that joined the catalog later, which the model could not know of."""
-    if not situation.has_new_catalog or "*" in layout.index:
+    previous = situation.past.previous
+    if (
+        not (situation.past.layout and previous)
+        or previous.setting == situation.tools.digest
+        or "*" in layout.index
+    ):
         return []
     listed = set(layout.index.split(", "))
     return [name for name, _ in situation.selection.ranking if name not in listed]
 
 
-def _is_all_cheaper(mask: Mask, situation: Situation, account: Account) -> bool:
+def _is_all_cheaper(layout: Layout, mask: Mask, situation: Situation, account: Account) -> bool:
     """In a long conversation each miss reads so much that carrying every tool costs less."""
-    assert mask.layout is not None
     ahead, rest = _calls_ahead(situation), situation.tools.tokens - situation.tools.size(mask.names)
-    searches = sum(len(insertion.rounds) - 1 for insertion in mask.layout.past)
-    misses = (searches + 4 * _MISSES_PER_CALL) / (situation.answers + 4)
+    searches = sum(len(insertion.rounds) - 1 for insertion in layout.past)
+    misses = (searches + 4 * _MISSES_PER_CALL) / (situation.past.answers + 4)
     return misses * _miss_price(mask, situation, account) * ahead > rest * _carrying_price(
         situation, ahead
     )
@@ -196,7 +171,7 @@ def _is_all_cheaper(mask: Mask, situation: Situation, account: Account) -> bool:
 
 def _calls_ahead(situation: Situation) -> float:
     """The longer that a conversation has gone on, the longer it is likely to."""
-    return max(_FEWEST_CALLS_AHEAD, situation.answers / 2)
+    return max(_FEWEST_CALLS_AHEAD, situation.past.answers / 2)
 
 
 def _carrying_price(situation: Situation, calls: float) -> float:
@@ -207,5 +182,5 @@ def _carrying_price(situation: Situation, calls: float) -> float:
 def _miss_price(mask: Mask, situation: Situation, account: Account) -> float:
     profile, prompt = situation.profile, situation.prompt
     uncached = prompt.history if account.cache_depth(situation) < CacheDepth.MESSAGES else 0
-    read = profile.cache_read * (situation.size(mask) + prompt.tokens - uncached)
+    read = profile.cache_read * (footprint(mask, situation).tokens + prompt.tokens - uncached)
     return read + uncached + SEARCH_TOKENS * (profile.output_factor + profile.cache_write)

@@ -1,73 +1,28 @@
-"""What the carriers share: taking a search out of an answer, and putting it back."""
+"""Takes a search out of an answer, and puts it back when the client returns the rest."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Literal
 
 from toolmask.core.json_data import Json
-from toolmask.core.layout import Block, Carrier, Layout, Round
-from toolmask.core.messages import Definition, Frame
+from toolmask.core.layout import Block, Round
+from toolmask.protocols.joiner import SEPARATOR
 
-SEPARATOR = "\n\n"
-"""Between the texts of two rounds, for a client that has only one text to an answer."""
-
-
-@dataclass(frozen=True, slots=True)
-class Appending:
-    """What one model call adds to the client's request."""
-
-    layout: Layout
-    finder: Definition
-    held: Sequence[Json] = ()
-    """The blocks of this request's earlier rounds that the client will have."""
-    sent_name: Callable[[str], str] = field(default=str)
-    """A translation may give a tool another name."""
+Kind = Literal["reasoning", "text", "call", "other"]
 
 
-@dataclass(frozen=True, slots=True)
-class Appended:
-    """A request's body with all that we add to it."""
-
-    body: Json
-    answers: int
-    """How many the client's history has, in this form."""
-    begun: tuple[Block, ...] = ()
-    """The outline of the last round of an answer that the model is to go on with."""
-
-
-class Appender(ABC):
-    """Works on bodies and blocks in the upstream's own form."""
-
-    carriers: tuple[Carrier, ...]
+class Outliner(ABC):
+    """Works on the blocks of an answer, in the upstream's own form."""
 
     @abstractmethod
-    def appended(self, body: Json, added: Appending) -> Appended: ...
+    def kind(self, block: Json) -> Kind: ...
 
-    @abstractmethod
-    def said(self, reply: Json) -> list[Json]: ...
+    def text(self, block: Json) -> str:
+        return str(block.get("text"))
 
-    @abstractmethod
-    def streamed(self, frames: Sequence[Frame]) -> list[Json]: ...
-
-    def as_replayed(self, blocks: list[Json], keeps_reasoning: bool) -> list[Json]:
-        """As they will come back from a client of another protocol."""
-        return blocks
-
-    def unmarked(self, data: Json) -> Json:
-        """A reply or an event, without what shows that its tool was added."""
-        return data
-
-    @abstractmethod
-    def kind(self, block: Json) -> str:
-        """`reasoning`, `text`, `call` or `other`."""
-
-    @abstractmethod
-    def text(self, block: Json) -> str: ...
-
-    @abstractmethod
-    def text_block(self, text: str) -> Json: ...
+    def text_block(self, text: str) -> Json:
+        return {"type": "text", "text": text}
 
     def mark(self, block: Json) -> str:
         """What tells a piece of reasoning from another, if the service binds it to its place."""
@@ -149,26 +104,3 @@ def _end_of(original: str, copy: str) -> int | None:
     start, places = "".join(original.split()), [i for i, c in enumerate(copy) if not c.isspace()]
     kept = "".join(copy[i] for i in places[: len(start)])
     return places[len(kept) - 1] + 1 if start.startswith(kept) else None
-
-
-def runs(
-    entries: Iterable[Json], is_answer: Callable[[Json], bool], layout: Layout
-) -> Iterator[tuple[list[Json], list[Json] | None, list[Round]]]:
-    """Each answer, after what led to it and with its rounds. The last, None, is yet to come."""
-    by_turn: dict[int | None, list[Round]] = defaultdict(list)
-    for insertion in layout.past:
-        by_turn[insertion.turn] += insertion.rounds
-    asked: list[Json] = []
-    turn = 0
-    for is_said, run in groupby(entries, is_answer):
-        if is_said:
-            yield asked, [*run], by_turn[turn]
-            asked, turn = [], turn + 1
-        else:
-            asked = [*run]
-    yield asked, None, [*by_turn[turn], *layout.rounds]
-
-
-def searches(each: Round) -> list[tuple[Json, str]]:
-    """Its hidden calls, each with its result."""
-    return [(block.hidden, block.result) for block in each.blocks if block.hidden and block.result]

@@ -1,0 +1,89 @@
+"""The state of a request between its model calls, how a call can end, and what can follow."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from toolmask.core.errors import Fault
+from toolmask.core.layout import Block
+from toolmask.core.situation import Mask, Situation
+from toolmask.core.tool import Names
+
+MOST_CALLS = 4
+Fallback = Literal["unfit", "refused", "ignored", "spent"]
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    """Before a model call."""
+
+    situation: Situation
+    mask: Mask
+    may_repeat: bool = True
+    """Whether another call can follow this one, which then carries `find_tools`."""
+    avoided: frozenset[Fault] = frozenset()
+    """The refusals so far that sending the request in another way may cure."""
+    calls: int = 0
+    """So far, without those that were refused unread."""
+    answers: int = 0
+    recoveries: int = 0
+    stream_retries: int = 0
+    has_retried_malformed: bool = False
+    fallback: Fallback | None = None
+    """Why the client's own request has taken the place of an appended one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    refused: Names = ()
+    """The calls that must not reach the client: searches, and those with guessed arguments."""
+    found: Names = ()
+    """The tools that the model reached for, best first."""
+    is_final: bool = False
+    """Whether no other answer may follow: it was cut, or the client has one of its calls."""
+    is_malformed: bool = False
+    blocks: tuple[Block, ...] = ()
+    """Where tools are appended: the answer's outline, if part of it is hidden."""
+    sees_nothing: bool = False
+    """Whether it keeps asking for what has been loaded, as if the service had passed it over."""
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    fault: Fault
+    is_curable: bool = False
+    """Whether it refuses something that the gateway did, and can leave undone."""
+    has_spoken: bool = False
+    """Whether the client has any part of this answer."""
+    is_refusal: bool = False
+    """Whether the service found fault with the request, or answered what we cannot read."""
+    is_unsent: bool = False
+    """Whether the request could not be written in this way."""
+    status: int = 0
+    has_status: bool = False
+    """Whether the client's stream has begun, so that it can get no status for this."""
+    retry_after: float = 0
+    jitter: float = 1
+    """Evenly random from a half to 1."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stand:
+    state: State
+    wanted: Names = ()
+    """Tools that the model asked for too late for this step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Again:
+    state: State
+    wait: float = 0
+    keeps_answer: bool = False
+    """The next call goes on from this answer, and does not replace it."""
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUp:
+    pass
+
+
+Action = Stand | Again | GiveUp
