@@ -15,7 +15,7 @@ from toolmask.core.logged import Logged
 from toolmask.protocols.tools import read_tools
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import locate_encoder
-from toolmask.selection.methods.loading import METHODS
+from toolmask.selection.methods.registry import METHODS
 from toolmask.training.train import train
 
 FEW = (10, 50, 140)

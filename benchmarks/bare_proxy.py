@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
-from toolmask.server.running import listen, run
+from toolmask.server.process import listen, run
 
 
 def main(port: str, upstream: str) -> None:

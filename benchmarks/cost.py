@@ -282,7 +282,7 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
         if case.imagines:
             _imagine(folder, scratch / "imagined")
         else:
-            stack.enter_context(patch("toolmask.loading.Selector", lambda **_: _selector()))
+            stack.enter_context(patch("toolmask.loader.Selector", lambda **_: _selector()))
         if not case.loads_ahead:
             stack.enter_context(patch("toolmask.policy.appending._likely", lambda *_: []))
         servers = stack.enter_context(ExitStack())

@@ -12,12 +12,12 @@ from benchmarks.data import data_argument, load, load_plans
 from toolmask.core.conversation import Conversation
 from toolmask.core.logged import Logged
 from toolmask.protocols.tools import read_tools, tool_list
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, ENCODERS, locate_encoder
 from toolmask.selection.habits import HABIT_WEIGHTS, read_habits
 from toolmask.selection.signals import read_signals, softmax
+from toolmask.selection.tool_index import ToolIndex
 from toolmask.training.shared_weights import Examples, fit_shared_weights
 
 # Real agents count most. A name that ends in /plans.txt is that folder's model-labelled plans.
@@ -41,7 +41,7 @@ WEIGHTS_FILE = Path(__file__).parent.parent / "src/toolmask/selection/default_we
 
 def _samples(
     data: Path, encoder_name: str, conversations: int
-) -> Iterator[tuple[str, Catalog, list[Logged]]]:
+) -> Iterator[tuple[str, ToolIndex, list[Logged]]]:
     encoder = Encoder(locate_encoder(encoder_name))
     unrelated = tool_list(json.loads((data / "github-mcp-tools.json").read_bytes()))
     for name in IMPORTANCE:
@@ -49,10 +49,10 @@ def _samples(
         # Only large catalogs are masked, so small ones are padded with unrelated tools.
         padding = unrelated if len(train.tools) < 100 else []
         logs = random.Random(0).sample(train.logs, min(conversations, len(train.logs)))
-        yield name, Catalog(read_tools(train.tools + padding), encoder), logs
+        yield name, ToolIndex(read_tools(train.tools + padding), encoder), logs
 
 
-def _steps(logged: Logged, catalog: Catalog) -> Iterator[tuple[Conversation, int]]:
+def _steps(logged: Logged, catalog: ToolIndex) -> Iterator[tuple[Conversation, int]]:
     return ((before, row) for before, called in logged.steps() for row in catalog.rows([called]))
 
 

@@ -29,7 +29,7 @@ def main(minutes: float, first_seed: int) -> None:
     with (
         scratch_folder() as folder,
         run_ministack(folder, sys.executable, CLOSED_PORT_URL) as emulator,
-        patch("toolmask.loading.Selector", return_value=Selector()),
+        patch("toolmask.loader.Selector", return_value=Selector()),
         Path(os.devnull).open("w") as log,
         redirect_stdout(log),
         redirect_stderr(log),

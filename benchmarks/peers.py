@@ -13,10 +13,10 @@ from benchmarks.data import DataSet
 from benchmarks.scoring import Choose, score
 from toolmask.core.conversation import Conversation
 from toolmask.protocols.tools import read_tools
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.methods.dtdr import request_text
 from toolmask.selection.text import stems
+from toolmask.selection.tool_index import ToolIndex
 
 SHOWN = 10
 Query = Callable[[Conversation], str]
@@ -31,7 +31,7 @@ def _best_ten(rank: Callable[[Conversation], Sequence[str]]) -> Choose:
 
 
 def bm25(train: DataSet, encoder: Encoder) -> Choose:
-    catalog = Catalog(read_tools(train.tools), encoder)
+    catalog = ToolIndex(read_tools(train.tools), encoder)
 
     def rank(conversation: Conversation) -> list[str]:
         scores = catalog.words.scores(stems(conversation.request))

@@ -17,7 +17,7 @@ from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
 from toolmask.evaluation.answers import Answers
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
-from toolmask.evaluation.asking import Asking, ask
+from toolmask.evaluation.asker import Asking, ask
 from toolmask.evaluation.questions import questions
 from toolmask.evaluation.tables import model_tables
 from toolmask.policy.hints import Demonstrations

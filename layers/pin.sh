@@ -5,4 +5,4 @@ set -eu
 cd "$(dirname "$0")/.."
 uv pip compile pyproject.toml --extra serve --group lambda --excludes layers/excludes.txt \
   --universal --python-version 3.11 --generate-hashes --no-header --no-annotate --quiet \
-  --output-file src/toolmask/pins.txt "$@"
+  --output-file layers/pins.txt "$@"

@@ -174,7 +174,7 @@ def serve(selector, bedrock, waits, monkeypatch):
         options.pop("tool_cache")  # The shared one has the example's vectors already.
         return Selector(**options) if any(options.values()) else selector
 
-    monkeypatch.setattr("toolmask.loading.Selector", shared)
+    monkeypatch.setattr("toolmask.loader.Selector", shared)
     make_patient(monkeypatch)
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(

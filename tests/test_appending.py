@@ -78,7 +78,8 @@ def test_conversations_share_one_prefix_with_the_front_tools_in_it(claude):
     front = [
         tool["name"] for tool in claude.model.last.body["tools"] if not tool.get("defer_loading")
     ]
-    assert (front, reply.tokens[1] > 2500) == (["mcp__shop__get_order", "Bash", "find_tools"], True)
+    assert front == ["mcp__shop__get_order", "Bash", "mcp__tasks__final_answer", "find_tools"]
+    assert reply.tokens[1] > 2500
 
 
 def test_a_small_catalog_is_sent_whole_and_untranslated(claude):

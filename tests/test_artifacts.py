@@ -13,7 +13,7 @@ from tests.support.processes import toolmask
 from tests.support.samples import REFUND, TOOLS, TOOLS_FILE, exchange, user
 from toolmask import InputError, Selector, SetupError
 from toolmask.selection.encoder import Encoder
-from toolmask.selection.methods.loading import METHODS
+from toolmask.selection.methods.registry import METHODS
 from toolmask.selection.text import clauses
 
 FORMAT_1 = Path(__file__).parent / "stored/artifact-1"

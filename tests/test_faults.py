@@ -21,7 +21,7 @@ from toolmask import Selector
 from toolmask.core.record import Record
 from toolmask.core.waits import Waits
 from toolmask.selection.encoder import Encoder
-from toolmask.stores.guarded import Guarded
+from toolmask.stores.circuit_breaker import CircuitBreaker
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.vectors import StoredVectors
 
@@ -133,8 +133,10 @@ def test_a_hanging_store_is_soon_not_even_asked(waits, serve, bedrock, monkeypat
 
 
 def test_a_quick_failure_after_a_pause_starts_no_other(monkeypatch):
-    now, guarded = [0.0], Guarded(Waits(store=1))
-    monkeypatch.setattr("toolmask.stores.guarded.time", SimpleNamespace(monotonic=lambda: now[0]))
+    now, guarded = [0.0], CircuitBreaker(Waits(store=1))
+    monkeypatch.setattr(
+        "toolmask.stores.circuit_breaker.time", SimpleNamespace(monotonic=lambda: now[0])
+    )
 
     def failing(seconds):
         def work():
@@ -142,7 +144,7 @@ def test_a_quick_failure_after_a_pause_starts_no_other(monkeypatch):
             raise OSError
 
         asyncio.run(guarded(work, record := Record("chat")))
-        return record.store_error
+        return record.faults.store_error
 
     assert [failing(1) for _ in range(4)] == [*["OSError"] * 3, "Paused"]
     now[0] += Waits().store_pause

@@ -11,7 +11,7 @@ from tests.support.processes import run
 from tests.support.samples import MODEL, TOOLS, TOOLS_FILE, exchange, function, user
 from tests.support.standins import saying
 from toolmask import InputError, Reason, Selector
-from toolmask.selection.methods.loading import METHODS
+from toolmask.selection.methods.registry import METHODS
 
 PURPLE = [user("Code purple on 1245")]
 REFUND = [user("Refund order 1245"), *exchange("search_orders")]

@@ -24,7 +24,7 @@ from tests.support.samples import (
 from toolmask import InputError
 from toolmask.core.model import CacheDepth
 from toolmask.logs import records, traces
-from toolmask.logs.merging import Sampling
+from toolmask.logs.merge import Sampling
 from toolmask.logs.reader import read_logs
 
 ASKED, TOOL, TIME, EPOCH = (

@@ -20,16 +20,16 @@ from toolmask.core.model import TextModel
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.tool import Names, ToolSet
 from toolmask.protocols.catalogs import Catalogs
-from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.tools import tool_list
 from toolmask.selection.artifact import Artifact, read_artifact
+from toolmask.selection.contributions import contributions
 from toolmask.selection.counts import Counts, Sighting
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
-from toolmask.selection.explaining import contributions
 from toolmask.selection.habits import corrected
-from toolmask.selection.methods.loading import load_method
-from toolmask.selection.preparation import Prepared
+from toolmask.selection.index_builder import IndexBuilder
+from toolmask.selection.methods.registry import load_method
 
 _log = logging.getLogger("toolmask")
 _NO_RECOMMENDER = "less-is-more has no Recommender model, so it matches the user's own text"
@@ -77,7 +77,7 @@ class Selector:
         self._counted = LRUCache[int, bool](_COUNTED_STEPS)
         self._lock = threading.Lock()
         self._catalogs = Catalogs()
-        self._prepared: WeakKeyDictionary[ToolSet, Prepared] = WeakKeyDictionary()
+        self._builders: WeakKeyDictionary[ToolSet, IndexBuilder] = WeakKeyDictionary()
 
     @classmethod
     def load(
@@ -120,13 +120,11 @@ class Selector:
         conversation = (
             messages if isinstance(messages, Conversation) else read_conversation(messages)
         )
-        ranking, offered = (
-            self.select(conversation, tools).ranking,
-            self._catalogs.read(tool_list(tools)).tools,
-        )
+        ranking = self.select(conversation, tools).ranking
+        offered = self._catalogs.read(tool_list(tools)).tools
         if not ranking:
             return {}
-        catalog = self._prepared[offered].catalog()
+        catalog = self._builders[offered].index()
         return contributions(self.artifact, conversation, catalog, ranking)
 
     def learn(self, messages: Any, tools: Any) -> None:
@@ -160,11 +158,11 @@ class Selector:
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
         usual = counts.front if counts else ()
-        seen = self._prepared.get(tools) or self._prepared.setdefault(
-            tools, Prepared(tools, self._encoder)
+        seen = self._builders.get(tools) or self._builders.setdefault(
+            tools, IndexBuilder(tools, self._encoder)
         )
         try:
-            catalog = seen.catalog(embedding_seconds)
+            catalog = seen.index(embedding_seconds)
             if catalog.by_words:
                 words = self._untrained.rank(conversation, catalog)
                 ranking = replace(words, shown=np.ones_like(words.shown), reason=Reason.NEW_CATALOG)

@@ -157,8 +157,6 @@ def _only_through(endpoint: ec2.IInterfaceVpcEndpoint) -> iam.PolicyDocument:
         )
 
     # The authorizer's own Allow would be enough for any endpoint, so the others are denied.
-    allowed, denied = (
-        statement(iam.Effect.ALLOW, "StringEquals"),
-        statement(iam.Effect.DENY, "StringNotEquals"),
-    )
+    allowed = statement(iam.Effect.ALLOW, "StringEquals")
+    denied = statement(iam.Effect.DENY, "StringNotEquals")
     return iam.PolicyDocument(statements=[allowed, denied])

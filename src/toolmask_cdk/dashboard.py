@@ -126,10 +126,8 @@ class Dashboard(Construct):
             self._table("Why each list", QUERIES["Fallback levels"]),
             note="Recall comes from conversations that were shown all tools.",
         )
-        loading, losses = (
-            (Metric.APPENDED, Metric.TOOLS_LOADED),
-            (Metric.CARRIER_FALLBACKS, Metric.THINKING_DROPPED),
-        )
+        loading = (Metric.APPENDED, Metric.TOOLS_LOADED)
+        losses = (Metric.CARRIER_FALLBACKS, Metric.THINKING_DROPPED)
         self._board.add_widgets(
             _graph("Appending", *(signals.metric(metric, HOUR) for metric in loading)),
             _graph(

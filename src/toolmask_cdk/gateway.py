@@ -102,11 +102,9 @@ class Gateway(Construct):
         self.openai_base_url = f"{self.url}/v1"
         self.role, self.log_group = compute.gateway.role, compute.gateway.logs
         self.function, self.connections = backend.function, backend.connections
-        self.session_table, self.key_table, self.key_secret = (
-            storage.sessions,
-            keys.table,
-            keys.secret,
-        )
+        self.session_table = storage.sessions
+        self.key_table = keys.table
+        self.key_secret = keys.secret
         self.artifact_bucket, self.capture_bucket = storage.artifacts, storage.captures
         self.alert_topic, self.api_endpoint = alerts.topic, api_endpoint
         signals = Signals(config.name, self.log_group, backend, self.api)

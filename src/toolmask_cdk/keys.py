@@ -7,7 +7,7 @@ from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_secretsmanager as secretsmanager
 from constructs import Construct
 
-from toolmask_cdk.bundle import LAMBDAS
+from toolmask.core.shipped import LAMBDAS
 from toolmask_cdk.storage import private_table
 from toolmask_cdk.waivers import waive
 from toolmask_cdk.workload import Workload

@@ -12,7 +12,7 @@ from botocore.config import Config
 from toolmask import with_key
 from toolmask.cli.serve import make_app
 from toolmask.core.waits import Waits
-from toolmask.server.running import listen, server_of
+from toolmask.server.process import listen, server_of
 
 PATIENT = {"hold": 120, "store": 120, "capture": 120, "first_release": 120}
 

@@ -39,7 +39,7 @@ def gateway_process(clock, *arguments, source=None):
 if __name__ == "__main__":
     from toolmask.cli.serve import make_app
     from toolmask.core.waits import Waits
-    from toolmask.server.running import listen, run
+    from toolmask.server.process import listen, run
 
     app = make_app(*sys.argv[3:], waits=Waits(hold=120, store=120), clock=SharedClock(sys.argv[2]))
     run(app, listen("127.0.0.1", int(sys.argv[1])))

@@ -20,11 +20,9 @@ class List(Carrier):
         return situation.selection.names
 
     def footprint(self, mask: Mask, situation: Situation) -> Footprint:
-        tools, past, is_whole = (
-            situation.tools,
-            situation.past,
-            situation.tools.is_whole(mask.names),
-        )
+        tools = situation.tools
+        past = situation.past
+        is_whole = situation.tools.is_whole(mask.names)
         size = tools.tokens if is_whole else tools.size(mask.names) + FINDER_TOKENS
         is_kept = bool(past.previous and past.previous.shown == mask.names and not past.layout)
         return Footprint(size, size, mask.names, "client's" if is_whole else "own", is_kept)

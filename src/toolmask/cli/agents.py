@@ -27,7 +27,7 @@ def agents() -> None:
 def list_agents(stage: str) -> None:
     """Print each agent's spend this month, and what is live for it."""
     deployment = Deployment(stage)
-    from toolmask.stores.spending import add_spending
+    from toolmask.stores.spend import add_spending
 
     rows = [("Agent", "Spent", "Budget", "Policy", "Artifact", "Captured", "Models")]
     with stored({"stage": stage}) as store:

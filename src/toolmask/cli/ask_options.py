@@ -17,7 +17,7 @@ from toolmask.evaluation.arms import arms
 from toolmask.evaluation.model_report import ModelReport
 from toolmask.evaluation.questions import Question
 from toolmask.evaluation.replay import NO_CALLS
-from toolmask.loading import load_demonstrations, load_selector
+from toolmask.loader import load_demonstrations, load_selector
 from toolmask.policy.rules import Encoding
 from toolmask.selector import Selector
 from toolmask.settings import Settings, words
@@ -87,7 +87,7 @@ def asked(
     selector: Selector, questions: Sequence[Question], model: str | None, options: dict[str, Any]
 ) -> ModelReport:
     with needing("serve"):
-        from toolmask.evaluation.asking import Asking, ask
+        from toolmask.evaluation.asker import Asking, ask
     if not questions:
         raise InputError(NO_CALLS)
     settings = Settings.among(options)

@@ -9,7 +9,7 @@ import click
 from toolmask.cli.options import F, find_stack
 from toolmask.core.errors import InputError, needing
 from toolmask.core.keys import DEFAULT_NAME
-from toolmask.loading import load_selector
+from toolmask.loader import load_selector
 from toolmask.selector import Selector
 from toolmask.settings import Settings
 

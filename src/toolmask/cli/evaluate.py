@@ -20,8 +20,8 @@ from toolmask.evaluation.replay import DEFAULT_MODEL, Terms
 from toolmask.evaluation.report import USUAL_MONTH, Traffic, evaluate
 from toolmask.evaluation.supposed import ASSUMED, SYSTEM_TOKENS, supposed_logs
 from toolmask.evaluation.tables import as_text
-from toolmask.loading import load_selector
-from toolmask.logs.merging import Sampling
+from toolmask.loader import load_selector
+from toolmask.logs.merge import Sampling
 from toolmask.logs.reader import Logs
 from toolmask.protocols.tools import read_tools
 from toolmask.settings import Settings

@@ -11,7 +11,7 @@ from toolmask.cli.options import option
 from toolmask.cli.state import state_options, stored
 from toolmask.core.json_data import Json
 from toolmask.core.printing import printable
-from toolmask.gateway.explaining import explanations
+from toolmask.gateway.explanations import explanations
 
 
 @click.command()

@@ -12,7 +12,7 @@ from toolmask.cli.options import F
 from toolmask.core.errors import InputError
 from toolmask.core.logged import Logged
 from toolmask.core.printing import printable
-from toolmask.logs.merging import Sampling
+from toolmask.logs.merge import Sampling
 from toolmask.logs.reader import Logs, read_logs
 
 T = TypeVar("T")

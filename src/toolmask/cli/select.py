@@ -12,8 +12,8 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.errors import InputError
 from toolmask.core.printing import printable
 from toolmask.core.selection import Reason, Selection
-from toolmask.loading import load_selector
-from toolmask.protocols.reading import read_conversation
+from toolmask.loader import load_selector
+from toolmask.protocols.conversations import read_conversation
 from toolmask.settings import Settings
 from toolmask.stores.choice import kept_vectors
 

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 def serve(**options: Any) -> None:
     """Run the gateway. Give keys as variables, not as flags."""
     with needing("serve"):
-        from toolmask.server.running import listen, run
-        from toolmask.server.wiring import build_app
+        from toolmask.server.factory import build_app
+        from toolmask.server.process import listen, run
     settings = Settings.among(options)
     app, listener = build_app(settings), listen(settings.host, settings.port)
     address = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -30,6 +30,6 @@ def serve(**options: Any) -> None:
 def make_app(*arguments: str, **timing: Any) -> "ASGIApp":
     """The app that `toolmask serve ARGUMENTS` would run. `timing` is as for `build_app`."""
     with needing("serve"):
-        from toolmask.server.wiring import build_app
+        from toolmask.server.factory import build_app
     with serve.make_context("serve", list(arguments)) as context:
         return build_app(Settings.among(context.params), **timing)

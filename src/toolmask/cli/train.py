@@ -14,14 +14,14 @@ from toolmask.core.errors import InputError, needing
 from toolmask.core.logged import Logged
 from toolmask.core.model import Usage
 from toolmask.core.tool import Tool
-from toolmask.loading import load_recommender
+from toolmask.loader import load_recommender
 from toolmask.logs.reader import Logs
 from toolmask.protocols.tools import read_tools
 from toolmask.selection.artifact import UNTRAINED, Artifact, existing_files, write_artifact
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import DEFAULT_ENCODER, locate_encoder
-from toolmask.selection.methods.loading import METHODS
+from toolmask.selection.methods.registry import METHODS
+from toolmask.selection.tool_index import ToolIndex
 from toolmask.settings import Settings
 
 
@@ -94,11 +94,11 @@ def train(
 def _imagined(
     model: str, settings: Settings, tools: list[Tool], encoder: Encoder, out: Path
 ) -> list[Logged]:
-    from toolmask.training.imagining import Imaginer, KeptAnswers, expected_usage
+    from toolmask.training.imagined_plans import Imaginer, KeptAnswers, expected_usage
 
     writer = load_recommender(replace(settings, recommender=model))
     assert writer is not None
-    imaginer = Imaginer(tools, Catalog(tools, encoder))
+    imaginer = Imaginer(tools, ToolIndex(tools, encoder))
     kept = KeptAnswers(writer, model, out / "imagined.jsonl")
     due = [prompt for prompt in imaginer.prompts if kept.lacks(prompt)]
     if done := len(imaginer.prompts) - len(due):

@@ -24,6 +24,79 @@ class AwsCall:
 
 
 @dataclass(slots=True)
+class RankingLog:
+    """How the tools were ranked."""
+
+    method: str | None = None
+    artifact: str | None = None
+    learned_from: int | None = None
+    fallback: str | None = None
+    fallback_level: int | None = None
+    history_length: int | None = None
+    shortlisted: int | None = None
+    confidence: float | None = None
+    tokens_offered: int | None = None
+    tokens_shortlisted: int | None = None
+    recommender_input_tokens: int | None = None
+    recommender_output_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class LoopLog:
+    """What happened in the request's model calls."""
+
+    missed: list[str] = field(default_factory=list)
+    unmasked_calls: int | None = None
+    unmasked_misses: int | None = None
+    carrier: str | None = None
+    tools_loaded: int | None = None
+    carrier_fallback: str | None = None
+    hidden_calls: int | None = None
+    model_calls: int | None = None
+    recoveries: int | None = None
+    searches: int | None = None
+    malformed_call: bool | None = None
+    thinking_dropped: bool | None = None
+    dropped_fields: tuple[str, ...] = field(default=(), repr=False)
+    first_list: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(slots=True)
+class BillLog:
+    """What all the model calls cost."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    cost_usd: float | None = None
+    cost_estimated: bool | None = None
+    estimated_saving_usd: float | None = None
+
+
+@dataclass(slots=True)
+class FaultLog:
+    """What went wrong beside the request itself."""
+
+    store_error: str | None = None
+    cache_error: str | None = None
+    capture_error: str | None = None
+    artifact_fault: bool | None = None
+    model_refused: bool | None = None
+    over_budget: bool | None = None
+
+
+@dataclass(slots=True)
+class Trace:
+    """What X-Ray is told, beside the logged fields."""
+
+    header: str = field(default="")
+    started_at: float = field(default_factory=time.time)
+    aws_calls: list[AwsCall] = field(default_factory=list)
+    spans: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
 class Record:
     """Filled in as the request goes, so that a failed one still says how far it came.
 
@@ -38,60 +111,22 @@ class Record:
     no_profile: bool | None = None
     policy: str | None = None
     reason: str | None = None
-    method: str | None = None
-    artifact: str | None = None
-    learned_from: int | None = None
-    fallback: str | None = None
-    fallback_level: int | None = None
-    history_length: int | None = None
     offered: int | None = None
     shown: int | None = None
-    shortlisted: int | None = None
-    confidence: float | None = None
-    tokens_offered: int | None = None
-    tokens_shortlisted: int | None = None
-    missed: list[str] = field(default_factory=list)
-    unmasked_calls: int | None = None
-    unmasked_misses: int | None = None
-    carrier: str | None = None
-    tools_loaded: int | None = None
-    carrier_fallback: str | None = None
-    hidden_calls: int | None = None
-    model_calls: int | None = None
-    recoveries: int | None = None
-    searches: int | None = None
-    malformed_call: bool | None = None
-    thinking_dropped: bool | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    cost_usd: float | None = None
-    cost_estimated: bool | None = None
-    estimated_saving_usd: float | None = None
-    recommender_input_tokens: int | None = None
-    recommender_output_tokens: int | None = None
     select_ms: float | None = None
     model_ms: float | None = None
-    store_error: str | None = None
-    cache_error: str | None = None
-    capture_error: str | None = None
-    artifact_fault: bool | None = None
-    model_refused: bool | None = None
-    over_budget: bool | None = None
-
-    # Not logged: for the answer's headers, for an evaluation, and for the trace.
+    ranking: RankingLog = field(default_factory=RankingLog, repr=False)
+    loop: LoopLog = field(default_factory=LoopLog, repr=False)
+    bill: BillLog = field(default_factory=BillLog, repr=False)
+    faults: FaultLog = field(default_factory=FaultLog, repr=False)
+    trace: Trace = field(default_factory=Trace, repr=False)
     passed_headers: dict[str, str] = field(default_factory=dict, repr=False)
-    dropped_fields: tuple[str, ...] = field(default=(), repr=False)
-    first_list: tuple[str, ...] = field(default=(), repr=False)
-    trace_header: str = field(default="", repr=False)
-    started_at: float = field(default_factory=time.time, repr=False)
-    aws_calls: list[AwsCall] = field(default_factory=list, repr=False)
-    spans: dict[str, tuple[float, float]] = field(default_factory=dict, repr=False)
 
     def fields(self) -> Json:
-        """Those that are logged, and that apply."""
-        return {name: value for name in _LOGGED if (value := getattr(self, name)) is not None}
+        """Gives the fields that apply, but for those that are marked `repr=False`."""
+        parts = (self, self.ranking, self.loop, self.bill, self.faults)
+        logged = ((f.name, getattr(part, f.name)) for part in parts for f in fields(part) if f.repr)
+        return {name: value for name, value in logged if value is not None}
 
     @contextmanager
     def timing(self, span: Literal["select", "model"]) -> Iterator[None]:
@@ -100,15 +135,14 @@ class Record:
             yield
         finally:
             seconds = time.perf_counter() - started
-            self.spans[span] = at, at + seconds
+            self.trace.spans[span] = at, at + seconds
             setattr(self, f"{span}_ms", round(seconds * 1000, 1))
 
 
-_LOGGED = [each.name for each in fields(Record) if each.repr]
 CURRENT: ContextVar[Record | None] = ContextVar("record", default=None)
-"""That of the request which this code is working for."""
+"""The record of the request which this code is working for."""
 
 
 def note_call(call: AwsCall) -> None:
     if record := CURRENT.get():
-        record.aws_calls.append(call)
+        record.trace.aws_calls.append(call)

@@ -13,11 +13,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from toolmask.core.errors import SetupError
+from toolmask.core.shipped import LAYERS, PACKAGE
 from toolmask.selection.artifact import copy_artifact
 from toolmask.selection.encoder_files import EncoderFiles, bundle_encoder, sha256
 
 FOLDER = "toolmask-edge"
-_PACKAGE = Path(__file__).parent.parent
 _OLDEST_GLIBC, _JETPACK_6_GLIBC = 17, 35
 
 
@@ -46,7 +46,7 @@ def build_bundle(
 
 
 def _add_code(folder: Path) -> None:
-    shutil.copytree(_PACKAGE, folder / "toolmask", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(PACKAGE, folder / "toolmask", ignore=shutil.ignore_patterns("__pycache__"))
     number = version("toolmask")
     (about := folder / f"toolmask-{number}.dist-info").mkdir()
     (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: toolmask\nVersion: {number}\n")
@@ -83,7 +83,7 @@ def _pins(python: str, machine: str) -> str:
         "sys_platform": "linux",
     }
     kept = []
-    for line in (_PACKAGE / "pins.txt").read_text().replace("\\\n", " ").splitlines():
+    for line in (LAYERS / "pins.txt").read_text().replace("\\\n", " ").splitlines():
         pin = Requirement(line.partition("--hash")[0])
         if pin.marker is None or pin.marker.evaluate(target):
             kept.append(" ".join([f"{pin.name}{pin.specifier}", *re.findall(r"--hash\S+", line)]))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from toolmask.core.errors import SetupError
-from toolmask.edge.releases import LAUNCHER, SETTINGS, Releases, artifact_version
+from toolmask.edge.releases import LAUNCHER, SETTINGS, InstalledReleases, artifact_version
 from toolmask.edge.service import Service
 from toolmask.edge.settings import FRESH_SETTINGS, changed_settings, read_settings, write_settings
 
@@ -16,7 +16,7 @@ class Device:
 
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix.resolve()
-        self.service, self._releases = Service(self.prefix), Releases(self.prefix)
+        self.service, self._releases = Service(self.prefix), InstalledReleases(self.prefix)
 
     @property
     def current(self) -> Path:

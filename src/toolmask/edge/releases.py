@@ -24,7 +24,7 @@ exec {python} -S -P -m toolmask "$@"
 """
 
 
-class Releases:
+class InstalledReleases:
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
         self._folder = prefix / "releases"

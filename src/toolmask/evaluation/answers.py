@@ -13,7 +13,7 @@ _HEADER = json.dumps({"toolmask_answers": FORMAT_VERSION}).encode() + b"\n"
 
 
 @dataclass(frozen=True, slots=True)
-class Answered:
+class ModelAnswer:
     called: str | None
     """The first tool that the model called, if it is an offered one."""
     shown: int
@@ -36,7 +36,7 @@ class Answers:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._known: dict[str, Answered] = {}
+        self._known: dict[str, ModelAnswer] = {}
         if path:
             with self._explained(), path.open("a+b") as file:
                 file.seek(0)
@@ -44,10 +44,10 @@ class Answers:
                 file.truncate(whole)
                 file.write(b"" if whole else _HEADER)
 
-    def get(self, key: str) -> Answered | None:
+    def get(self, key: str) -> ModelAnswer | None:
         return self._known.get(key)
 
-    def add(self, key: str, answer: Answered) -> None:
+    def add(self, key: str, answer: ModelAnswer) -> None:
         """A failure is not kept: its cause may be mended before the next run."""
         if self._path and not answer.error:
             with self._explained(), self._path.open("a") as file:
@@ -64,7 +64,7 @@ class Answers:
                 raise SetupError(f"{self._path} has format {version}; upgrade toolmask to open it")
             for fields in lines:
                 key = fields.pop("key")
-                self._known[key] = Answered(**fields)
+                self._known[key] = ModelAnswer(**fields)
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             raise SetupError(f"{self._path} is not a file that --resume wrote") from error
         return len(whole)

@@ -182,10 +182,8 @@ class Biller:
             self._first = situation.now
         if is_opening or not self._start:
             # A sample's conversations are moved closer, so that they come as often as all did.
-            self._start, self._clock_start = (
-                situation.now,
-                (situation.now - self._first) * self._share,
-            )
+            self._start = situation.now
+            self._clock_start = (situation.now - self._first) * self._share
         return self._clock_start + situation.now - self._start
 
     @property

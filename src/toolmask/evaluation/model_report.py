@@ -7,7 +7,7 @@ from statistics import fmean, median
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
-from toolmask.evaluation.answers import Answered
+from toolmask.evaluation.answers import ModelAnswer
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
 from toolmask.evaluation.intervals import Estimate, share
 from toolmask.evaluation.questions import Question
@@ -16,9 +16,9 @@ from toolmask.evaluation.questions import Question
 @dataclass(frozen=True, slots=True)
 class Trial:
     arm: Arm
-    warm: list[Answered]
+    warm: list[ModelAnswer]
     """One for each question."""
-    cold: list[Answered]
+    cold: list[ModelAnswer]
 
 
 @dataclass(frozen=True, slots=True)

@@ -92,10 +92,8 @@ class Replay:
             is_answer = message.role == "assistant" and (message.calls or not goes_on)
             if is_answer and position >= max(logged.start, start + 1):
                 so_far = Conversation(messages[:position])
-                prompt, is_long = (
-                    Prompt(system, system_id, history, before),
-                    logged.caches_for_an_hour,
-                )
+                prompt = Prompt(system, system_id, history, before)
+                is_long = logged.caches_for_an_hour
                 reading = Reading(
                     so_far, tools, prompt, answers=answers, caches_for_an_hour=is_long
                 )

@@ -10,8 +10,8 @@ from toolmask.core.errors import RequestError, ToolmaskError
 from toolmask.core.record import Record
 from toolmask.core.store import Store
 from toolmask.core.threads import in_thread
-from toolmask.stores.guarded import Guarded
-from toolmask.stores.spending import MONTH_SECONDS, add_spending, month_of
+from toolmask.stores.circuit_breaker import CircuitBreaker
+from toolmask.stores.spend import MONTH_SECONDS, add_spending, month_of
 
 _log = logging.getLogger("toolmask")
 _AGENTS, _FRESH_SECONDS, _NEAR = 4096, 5, 0.8
@@ -22,7 +22,11 @@ Notify = Callable[[str, str], None]
 
 class Budgets:
     def __init__(
-        self, store: Store, guarded: Guarded, clock: Callable[[], float], notify: Notify | None
+        self,
+        store: Store,
+        guarded: CircuitBreaker,
+        clock: Callable[[], float],
+        notify: Notify | None,
     ) -> None:
         self._store, self._guarded, self._clock, self._notify = store, guarded, clock, notify
         self._seen = LRUCache[tuple[str, str], tuple[float, float]](_AGENTS)
@@ -40,7 +44,7 @@ class Budgets:
             spent = total
         if spent < budget:
             return
-        record.over_budget = True
+        record.faults.over_budget = True
         message = (
             f"the agent {agent} has spent its monthly budget of ${budget:,.2f}. It starts again "
             f"on the 1st, UTC; or raise it with `toolmask agents set --agent {agent} --budget`"

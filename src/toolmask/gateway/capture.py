@@ -36,5 +36,5 @@ class Capture:
         try:
             await self._threads.run(lambda: self._write(captured), self._waits.capture)
         except Exception as error:
-            record.capture_error = type(error).__name__
+            record.faults.capture_error = type(error).__name__
             _log.error("a step was not captured: %s", str(error) or type(error).__name__)

@@ -2,15 +2,15 @@
 
 from toolmask.carriers.registry import CARRIERS, carriers_from, footprint
 from toolmask.core.record import Record
-from toolmask.gateway.calling import Outcome
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.model_loop import FinalAnswer
+from toolmask.gateway.planner import Plan
 from toolmask.gateway.suspensions import Suspensions
 
 _LEAST_HIDDEN, _BILLED_SHARE, _MOST_OVER = 0.8, 0.7, 1.7
 
 
 def check_carrier(
-    suspensions: Suspensions, plan: Plan, outcome: Outcome, first_tokens: int, record: Record
+    suspensions: Suspensions, plan: Plan, outcome: FinalAnswer, first_tokens: int, record: Record
 ) -> None:
     """A refusal counts only now that the client's own request has passed."""
     situation, state = plan.state.situation, outcome.stand.state
@@ -34,13 +34,13 @@ def check_carrier(
     if is_billed is not None:
         for carrier in kin:
             if is_billed:
-                record.carrier_fallback = "ignored"
+                record.loop.carrier_fallback = "ignored"
                 suspensions.failed(*caller, carrier, "hiding", conversation)
             else:
                 suspensions.worked(*caller, carrier, "hiding")
 
 
-def _is_billed(plan: Plan, outcome: Outcome, first_tokens: int) -> bool | None:
+def _is_billed(plan: Plan, outcome: FinalAnswer, first_tokens: int) -> bool | None:
     """Whether the hidden tools were billed. Sizes are estimates, so only a wide gap can tell."""
     situation, mask, weaver = plan.state.situation, plan.state.mask, outcome.bridge.weaver
     sent = footprint(mask, situation).tokens + situation.prompt.tokens

@@ -9,11 +9,11 @@ from toolmask.core.errors import RequestError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call, Reasoning, Stop
 from toolmask.core.session import HeldAnswer
-from toolmask.gateway.guard import Guard
+from toolmask.gateway.guard import CallGuard
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.joiner import SEPARATOR, RoundReply
-from toolmask.protocols.renaming import qualified
 from toolmask.protocols.signatures import service_signatures
-from toolmask.upstreams.upstream import Answering
+from toolmask.upstreams.upstream import UpstreamResponse
 
 Checkpoint = Callable[[HeldAnswer, tuple[str, str]], Awaitable[None]]
 """Stores the answer so far, with its ids, for a client that may stop the stream there."""
@@ -50,14 +50,14 @@ class Delivery(Protocol):
     def held(self, calls: Sequence[Call]) -> HeldAnswer:
         """The answer that the client will have once the latest attempt stands, with these calls."""
 
-    def begin(self, guard: Guard) -> None:
+    def begin(self, guard: CallGuard) -> None:
         """Before each model call. Unless it appends, what is unsent of earlier ones is void."""
 
     @property
     def ids(self) -> tuple[str, str]:
         """The answer's id as the client knows it, and that of the latest attempt."""
 
-    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
+    async def receive(self, answering: UpstreamResponse, checkpoint: Checkpoint) -> Answer:
         """`checkpoint` is awaited before a stream gives out what a client may go on from."""
 
     async def keep(self, left_out: Sequence[Call]) -> None:
@@ -95,13 +95,13 @@ class WholeDelivery:
         signatures = tuple(chain(*self._signatures)) if is_given else ()
         return HeldAnswer(self.text, tuple(calls), signatures)
 
-    def begin(self, guard: Guard) -> None:
+    def begin(self, guard: CallGuard) -> None:
         self._hides_text = guard.holds_text
         self._rounds = self._rounds if guard.appends else []
         self._texts = [*self._texts[: len(self._rounds)], ""]
         self._signatures, self._calls = self._signatures[: len(self._rounds)], []
 
-    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
+    async def receive(self, answering: UpstreamResponse, checkpoint: Checkpoint) -> Answer:
         self._call = answering.bridge.call
         self.reply, self.content = await answering.whole()
         usage = self._call.protocol.joiner.usage_of(self.reply)

@@ -8,14 +8,14 @@ from functools import partial
 from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
-from toolmask.gateway.billing import settle
-from toolmask.gateway.calling import Calls, Outcome
+from toolmask.gateway.bill import settle
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.carrier_checks import check_carrier
 from toolmask.gateway.delivery import Delivery
-from toolmask.gateway.explaining import explanation, key_of
-from toolmask.gateway.planning import Plan, Planner
-from toolmask.gateway.recording import session_of
+from toolmask.gateway.explanations import explanation, key_of
+from toolmask.gateway.model_loop import FinalAnswer, ModelLoop
+from toolmask.gateway.next_session import session_of
+from toolmask.gateway.planner import Plan, Planner
 from toolmask.gateway.request import ClientRequest
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.catalogs import Catalogs
@@ -37,23 +37,23 @@ class Gateway:
         call = replace(call, model=model, content=None if is_limited else call.content)
         request = await in_thread(partial(ClientRequest.read, call, caller_key, self.catalogs))
         plan = await planner.plan(request, live, record)
-        calls = Calls(plan, planner, delivery, record)
+        loop = ModelLoop(plan, planner, delivery, record)
         try:
             with record.timing("model"):
-                outcome = await calls.until_answered()
+                outcome = await loop.until_answered()
         finally:
-            plan = calls.plan
-            first_tokens = settle(plan, calls.attempts, record)
-            if planner.budgets and record.cost_usd:
-                await planner.budgets.add(request.agent, record.cost_usd, record)
+            plan = loop.plan
+            first_tokens = settle(plan, loop.attempts, record)
+            if planner.budgets and record.bill.cost_usd:
+                await planner.budgets.add(request.agent, record.bill.cost_usd, record)
         planner.note_remedies(plan, outcome.bridge.call)
         check_carrier(planner.suspensions, plan, outcome, first_tokens, record)
         if request.history:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
-        await delivery.finish(calls.usage, outcome.left_out)
+        await delivery.finish(loop.usage, outcome.left_out)
 
     async def _remember(
-        self, plan: Plan, outcome: Outcome, delivery: Delivery, record: Record
+        self, plan: Plan, outcome: FinalAnswer, delivery: Delivery, record: Record
     ) -> None:
         request, planner, history = plan.request, self.planner, plan.request.history
         assert history is not None

@@ -17,13 +17,13 @@ from toolmask.core.messages import Call, Stop
 from toolmask.core.session import HeldAnswer
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer, Checkpoint
-from toolmask.gateway.guard import Guard
+from toolmask.gateway.guard import CallGuard
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.protocols.codec import Piece
 from toolmask.protocols.joiner import SEPARATOR
 from toolmask.protocols.signatures import signatures_in, signatures_in_id
 from toolmask.transports.framing import Framing
-from toolmask.upstreams.upstream import Answering
+from toolmask.upstreams.upstream import UpstreamResponse
 
 _MOST_UNSENT = 64
 
@@ -56,7 +56,7 @@ class _Continuation:
 
 @dataclass(slots=True)
 class _Attempt:
-    guard: Guard
+    guard: CallGuard
     text: _Continuation
     follows_text: bool = False
     is_live: bool = False
@@ -89,14 +89,12 @@ class Relay:
         write: Callable[[bytes], Awaitable[None]],
         waits: Waits,
     ) -> None:
-        self._protocol, self._framing, self._write, self._waits = (
-            call.protocol,
-            framing,
-            write,
-            waits,
-        )
+        self._protocol = call.protocol
+        self._framing = framing
+        self._write = write
+        self._waits = waits
         self._splicer = call.protocol.codec.splicer(call.body)
-        self._attempt = _Attempt(Guard(), _Continuation([]))
+        self._attempt = _Attempt(CallGuard(), _Continuation([]))
         self._opening: list[Piece] = []
         self._is_open = False
         self._kept: list[Piece] = []
@@ -150,7 +148,7 @@ class Relay:
                 self._outbox.append(self._framing.write(ping) if ping else self._framing.ping)
                 await self._flush()
 
-    def begin(self, guard: Guard) -> None:
+    def begin(self, guard: CallGuard) -> None:
         self._splicer.begin(guard.is_active)
         self._opening.clear()
         if guard.appends:
@@ -166,7 +164,7 @@ class Relay:
             )
         self._attempt.is_blocked = guard.is_active and guard.holds_text
 
-    async def receive(self, answering: Answering, checkpoint: Checkpoint) -> Answer:
+    async def receive(self, answering: UpstreamResponse, checkpoint: Checkpoint) -> Answer:
         attempt = self._attempt
         self._bridge: Bridge = answering.bridge
         self._holds_calls = answering.bridge.keeps_answers

@@ -16,7 +16,7 @@ from toolmask.core.threads import in_thread
 from toolmask.core.tool import ToolSet
 from toolmask.gateway.gateway import Gateway
 from toolmask.protocols.catalogs import Catalog
-from toolmask.protocols.reading import read_conversation
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.tools import tool_list
 from toolmask.sessions.keys import keyed_hash
 
@@ -33,10 +33,8 @@ async def select(
 
     def read() -> tuple[Conversation, list[Any], ToolSet, str, str]:
         sent, definitions = _conversation(body), tool_list(body.get("tools"))
-        key, turn = (
-            keyed_hash(caller_key, "session", session_id),
-            keyed_hash(caller_key, session_id, sent.request),
-        )
+        key = keyed_hash(caller_key, "session", session_id)
+        turn = keyed_hash(caller_key, session_id, sent.request)
         return sent, definitions, gateway.catalogs.read(definitions, parsed).tools, key, turn
 
     sent, definitions, tools, key, turn = await in_thread(read)
@@ -45,10 +43,8 @@ async def select(
 
     live = await planner.releases.of(agent := key_name(caller_key))
     pinned = planner.rules.pinned(tools)
-    timed, counts = (
-        planner.selector(live).waiting(_NEW_CATALOG_SECONDS),
-        await planner.counts(agent, tools, record),
-    )
+    timed = planner.selector(live).waiting(_NEW_CATALOG_SECONDS)
+    counts = await planner.counts(agent, tools, record)
     timed.note(whole, record)
     selection = await timed.recorded(whole, definitions, tools, pinned, counts, record)
     if history is None:

@@ -11,7 +11,7 @@ from toolmask.core.selection import Reason, Selection
 from toolmask.core.threads import Threads
 from toolmask.core.tool import ToolSet
 from toolmask.core.waits import Waits
-from toolmask.gateway.live import LiveRelease
+from toolmask.gateway.live_releases import LiveRelease
 from toolmask.selection.counts import Counts
 
 _log = logging.getLogger("toolmask")
@@ -53,10 +53,11 @@ class TimedSelector:
 
     def note(self, conversation: Conversation, record: Record) -> None:
         """What is logged whether or not there is a ranking."""
-        record.history_length = len(conversation.calls)
+        record.ranking.history_length = len(conversation.calls)
         if selector := self._live.selector:
-            record.method, record.artifact = selector.artifact.method, selector.version
-        record.artifact_fault = True if self._live.fault else None
+            record.ranking.method = selector.artifact.method
+            record.ranking.artifact = selector.version
+        record.faults.artifact_fault = True if self._live.fault else None
 
     async def recorded(
         self,
@@ -69,13 +70,13 @@ class TimedSelector:
     ) -> Selection:
         with record.timing("select"):
             selection = await self.select(conversation, definitions, tools, always, counts)
-        record.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
-        record.fallback_level = selection.level
-        record.offered, record.shortlisted = len(selection.offered), len(selection.names)
-        record.confidence = round(selection.ranking[0][1], 3) if selection.ranking else None
-        record.learned_from = selection.learned_from or None
-        record.tokens_offered = selection.tokens_offered
-        record.tokens_shortlisted = selection.tokens_shown
-        record.recommender_input_tokens = selection.usage.input_tokens or None
-        record.recommender_output_tokens = selection.usage.output_tokens or None
+        record.ranking.fallback = None if selection.reason is Reason.SHORTLIST else selection.reason
+        record.ranking.fallback_level = selection.level
+        record.offered, record.ranking.shortlisted = len(selection.offered), len(selection.names)
+        record.ranking.confidence = round(selection.ranking[0][1], 3) if selection.ranking else None
+        record.ranking.learned_from = selection.learned_from or None
+        record.ranking.tokens_offered = selection.tokens_offered
+        record.ranking.tokens_shortlisted = selection.tokens_shown
+        record.ranking.recommender_input_tokens = selection.usage.input_tokens or None
+        record.ranking.recommender_output_tokens = selection.usage.output_tokens or None
         return selection

@@ -17,12 +17,12 @@ from toolmask.core.shapes import check_depth
 from toolmask.core.tool import Tool
 from toolmask.logs.files import LogFiles
 from toolmask.logs.kinds import Records
-from toolmask.logs.merging import Merger, Sampling
+from toolmask.logs.merge import Merger, Sampling
 from toolmask.logs.parsed import Parsed
 from toolmask.logs.records import split_records
 from toolmask.logs.spans import read_span
 from toolmask.logs.traces import Found, Traces
-from toolmask.logs.transcripts import Transcript
+from toolmask.logs.transcripts import AgentLog
 from toolmask.logs.wrappers import unwrapped
 from toolmask.protocols.tools import read_tools, tool_list
 
@@ -98,14 +98,14 @@ def read_logs(
 def _found(files: LogFiles, logs: Logs, progress: Progress) -> Iterator[Found]:
     traces, records = Traces(), Records()
 
-    def read(record: Any, source: str, name: str, transcript: Transcript) -> Iterator[Found]:
+    def read(record: Any, source: str, name: str, transcript: AgentLog) -> Iterator[Found]:
         if isinstance(record, dict) and transcript.takes(record):
             yield from transcript.add(record, source)
         elif parsed := records.parse(record, partial(files.side_file, log=name)):
             yield source, parsed
 
     for name in files.fetching(progress(files.names, "Reading")):
-        transcript = Transcript()
+        transcript = AgentLog()
         with files.open(name) as file:
             for line, outer in split_records(file, name):
                 source = f"{name}:{line}"

@@ -42,19 +42,15 @@ class Span:
         """CloudWatch keeps a span's messages apart from it, as log records."""
         self.attributes |= other.attributes
         self.events += [event for event in other.events if event not in self.events]
-        self.parent, self.at = (
-            self.parent or other.parent,
-            min(self.at or other.at, other.at or self.at),
-        )
+        self.parent = self.parent or other.parent
+        self.at = min(self.at or other.at, other.at or self.at)
 
 
 def read_span(record: Json, source: str) -> Span | None:
     """A log record of a span counts as that span, with one event."""
     ids = record | context if isinstance(context := record.get("context"), dict) else record
-    trace, own = (
-        first(ids, "trace_id", "traceId", "context.trace_id"),
-        first(ids, "span_id", "spanId", "context.span_id"),
-    )
+    trace = first(ids, "trace_id", "traceId", "context.trace_id")
+    own = first(ids, "span_id", "spanId", "context.span_id")
     if not (trace and own):
         return None
     parent = first(record, "parent_span_id", "parentSpanId", "parent_id") or ""

@@ -26,7 +26,7 @@ class _Thread:
     usage: Json | None = None
 
 
-class Transcript:
+class AgentLog:
     """Of one file."""
 
     def __init__(self) -> None:

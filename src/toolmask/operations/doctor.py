@@ -114,10 +114,8 @@ class Doctor:
 
     def _tool_loop(self, model: str) -> Finding:
         """The second step has another tool list, as after a miss."""
-        path, tools = (
-            converse_path(model, "converse"),
-            tuple(Definition(*tool, _SCHEMA) for tool in _TOOLS),
-        )
+        path = converse_path(model, "converse")
+        tools = tuple(Definition(*tool, _SCHEMA) for tool in _TOOLS)
         asked = Request((Turn("user", (Text(_ASK),)),), tools=tools[:1], max_tokens=2000)
         response = self._response(path, body_of(CONVERSE, asked, model))
         said = CONVERSE.codec.decode_reply(response.json())

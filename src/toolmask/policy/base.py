@@ -9,7 +9,7 @@ from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.situation import FOUND_TOOLS, Mask, Situation
 from toolmask.core.tool import Names
-from toolmask.policy import loading
+from toolmask.policy import preload
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
 
@@ -41,11 +41,11 @@ class MaskPolicy(ABC):
         # a history in which the service has stored our additions.
         is_needed = situation.past.bound_thinking or situation.demands.continues
         if (layout := situation.past.layout) and (is_needed or self.keeps_layouts):
-            return loading.first(
+            return preload.first(
                 self.rules, layout, situation, account, self.rules.policy.shows_all
             )
         if layout := self.opens(situation, account):
-            return loading.first(self.rules, layout, situation, account, loads_all=False)
+            return preload.first(self.rules, layout, situation, account, loads_all=False)
         if situation.demands.continues:
             return Mask(everything, Reason.NOT_REPEATABLE)
         if situation.demands.is_restricted:

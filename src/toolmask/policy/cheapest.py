@@ -5,7 +5,7 @@ from toolmask.core.layout import Layout
 from toolmask.core.selection import Reason
 from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
-from toolmask.policy import loading
+from toolmask.policy import preload
 from toolmask.policy.account import Account
 from toolmask.policy.base import MaskPolicy
 from toolmask.policy.rules import Encoding, Loading, Policy
@@ -52,9 +52,9 @@ class Cheapest(MaskPolicy):
             return None
         if situation.selection.reason in _BROKEN or account.loses_sessions:
             return None
-        if not self._may_append or not (layout := loading.opening(self.rules, situation)):
+        if not self._may_append or not (layout := preload.opening(self.rules, situation)):
             return None
-        is_wanted = self.rules.loading is Loading.APPEND or loading.pays(layout, situation, account)
+        is_wanted = self.rules.loading is Loading.APPEND or preload.pays(layout, situation, account)
         return layout if is_wanted else None
 
     @property

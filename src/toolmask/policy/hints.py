@@ -46,10 +46,8 @@ def hint(
     retrieved = set(selection.names).intersection(shown)
     scores = {name: p for name, p in selection.ranking if name in retrieved}
     if encoding is Encoding.DEMONSTRATIONS:
-        heading, lines = (
-            "Examples of how other requests were served",
-            demonstrations.using([*scores]),
-        )
+        heading = "Examples of how other requests were served"
+        lines = demonstrations.using([*scores])
     elif encoding is Encoding.SOFT:
         heading, lines = "Tools that the next step is likely to need, best first", [*scores]
     else:

@@ -13,9 +13,9 @@ from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.session import HeldAnswer
 from toolmask.protocols.codec import Codec
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import ErrorFormat
 from toolmask.protocols.joiner import Joiner
-from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import signatures_in, signatures_in_id
 from toolmask.protocols.transcript import Transcript
 

@@ -16,11 +16,11 @@ from toolmask.core.model import CacheDepth
 from toolmask.core.offer import AS_SENT, Offer
 from toolmask.core.profile import ModelProfile
 from toolmask.core.tool import NO_TOOLS, alias
+from toolmask.protocols.aliases import RenamedTools, Renaming, qualified
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.catalogs import Catalog
-from toolmask.protocols.fitting import fitted, fitted_tools
-from toolmask.protocols.listing import relisted
-from toolmask.protocols.renaming import RenamedTools, Renaming, qualified
+from toolmask.protocols.model_limits import fitted, fitted_tools
+from toolmask.protocols.tool_lists import relisted
 from toolmask.protocols.turns import paired
 from toolmask.protocols.weaver import Weaver
 

@@ -10,10 +10,10 @@ from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
 from toolmask.core.shapes import given, objects, typed
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.dialects import gemini_request, usual_message
 from toolmask.protocols.messages.replies import assembled_message
-from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.responses.requests import items, role_of
 from toolmask.protocols.responses.view import RESPONSES
 

@@ -11,8 +11,8 @@ from toolmask.core.offer import Load, Offer
 from toolmask.core.profile import ModelProfile
 from toolmask.core.tool import ToolSet
 from toolmask.protocols.base import Protocol
-from toolmask.protocols.listing import relisted
 from toolmask.protocols.outlines import Outliner
+from toolmask.protocols.tool_lists import relisted
 
 
 class Weaver(Outliner):

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.counts import AFTER, AGAIN, BACK, BESIDE, KIND, RECENT_TOOLS, USED, Counts
 from toolmask.selection.encoder import Floats
 from toolmask.selection.methods.method import Ranking
 from toolmask.selection.signals import softmax
+from toolmask.selection.tool_index import ToolIndex
 
 # `python -m benchmarks.default_weights` prints these.
 HABIT_WEIGHTS = {"described": 0.07, "used": 0.23, "after": 1.04, "beside": 0.38, "repeats": 1.25}
@@ -20,7 +20,9 @@ _WEIGHTS = np.array([*HABIT_WEIGHTS.values()], np.float32)
 _LEAST, _LIKELY = 1e-9, 0.005
 
 
-def corrected(ranking: Ranking, calls: Sequence[str], counts: Counts, catalog: Catalog) -> Ranking:
+def corrected(
+    ranking: Ranking, calls: Sequence[str], counts: Counts, catalog: ToolIndex
+) -> Ranking:
     """The shortlist only gains by it: counts cannot know of what the agent has yet to do."""
     habits = _WEIGHTS @ read_habits(ranking.probabilities, calls, counts, catalog)
     chances = softmax(np.log(ranking.probabilities + _LEAST) + ranking.trust_in_counts * habits)
@@ -28,7 +30,7 @@ def corrected(ranking: Ranking, calls: Sequence[str], counts: Counts, catalog: C
 
 
 def read_habits(
-    probabilities: Floats, calls: Sequence[str], counts: Counts, catalog: Catalog
+    probabilities: Floats, calls: Sequence[str], counts: Counts, catalog: ToolIndex
 ) -> Floats:
     """A row for each of HABIT_WEIGHTS, a column for each tool. All are 0 with no counts."""
     described = probabilities + _LEAST

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolmask.core.conversation import Conversation, Message
-from toolmask.selection.catalog import Catalog, Match
 from toolmask.selection.encoder import Floats
 from toolmask.selection.text import ends
+from toolmask.selection.tool_index import Match, ToolIndex
 
 SIGNALS = (
     *(
@@ -70,7 +70,7 @@ class Signals:
     """The rows of the tools to show whatever their score."""
 
 
-def read_signals(conversation: Conversation, catalog: Catalog, by_clause: bool = True) -> Signals:
+def read_signals(conversation: Conversation, catalog: ToolIndex, by_clause: bool = True) -> Signals:
     """Clauses double the encoder's work, so weights that have no use for them go without."""
     clause_scores, asked_for = catalog.asked(conversation.request, by_clause)
     request = catalog.match(conversation.request)
@@ -149,7 +149,7 @@ def _is_trouble(message: Message) -> bool:
     return message.failed or bool(_TROUBLE.search(_NO_TROUBLE.sub("", text)))
 
 
-def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:
+def _named(conversation: Conversation, catalog: ToolIndex) -> Iterator[int]:
     """Tools that the instructions, or this turn, mention by name."""
     yield from catalog.named_in(m.text for m in conversation.messages if m.role == "system")
     this_turn = max(conversation.turn_start - 1, 0)  # With the reply that the user answered.
@@ -158,13 +158,13 @@ def _named(conversation: Conversation, catalog: Catalog) -> Iterator[int]:
         yield from catalog.named_in(texts)
 
 
-def _marked(rows: list[int], catalog: Catalog) -> Floats:
+def _marked(rows: list[int], catalog: ToolIndex) -> Floats:
     marks = np.zeros(catalog.size, np.float32)
     marks[rows] = 1
     return marks
 
 
-def _unmet_words(request: Match, turn: list[int], catalog: Catalog) -> Floats:
+def _unmet_words(request: Match, turn: list[int], catalog: ToolIndex) -> Floats:
     """BM25 of the part of the request that this turn's calls have not dealt with."""
     met = {word for row in turn for word in catalog.name_words[row]}
     return np.log1p(catalog.words.scores(word for word in request.words if word not in met))

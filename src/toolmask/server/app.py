@@ -12,8 +12,8 @@ from toolmask.protocols.converse.view import CONVERSE
 from toolmask.protocols.messages.view import INVOKE, MESSAGES
 from toolmask.protocols.responses.view import RESPONSES
 from toolmask.server.access import Access
+from toolmask.server.endpoint import Emit, Endpoint, Handler
 from toolmask.server.handlers import Handlers
-from toolmask.server.responding import Emit, Endpoint, Handler
 from toolmask.transports.framing import CHUNKS, EVENT_STREAM, SSE, Framing
 
 _MODEL = "/model/{model:path}"

@@ -13,11 +13,11 @@ from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.shapes import expect, quoted
 from toolmask.core.threads import in_thread
 from toolmask.core.waits import Waits
-from toolmask.gateway.counting import count_tokens
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.relay import Relay
 from toolmask.gateway.select_route import select
+from toolmask.gateway.token_count import count_tokens
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.catalogs import Catalog
@@ -25,7 +25,7 @@ from toolmask.protocols.messages.view import INVOKE
 from toolmask.protocols.model_lists import model_entry, model_list
 from toolmask.protocols.responses.view import RESPONSES
 from toolmask.server.access import Access
-from toolmask.server.responding import Incoming, json_response
+from toolmask.server.endpoint import Incoming, json_response
 from toolmask.transports.http import Outgoing, passed_headers
 from toolmask.upstreams.upstream import Route, check
 
@@ -75,10 +75,8 @@ class Handlers:
         labels = {
             name: text for name, text in call.headers.items() if name in ("accept", "content-type")
         }
-        operation, sent = (
-            route.streamed if streams else route.whole,
-            planner.models.alias(model) or model,
-        )
+        operation = route.streamed if streams else route.whole
+        sent = planner.models.alias(model) or model
         await self._pass_on(
             route, Outgoing(operation, sent, incoming.content, labels | call.own_headers), incoming
         )

@@ -19,8 +19,8 @@ from toolmask.core.session import Session
 from toolmask.core.store import SessionStore, Step
 from toolmask.protocols.signatures import own_id
 from toolmask.protocols.transcript import Transcript, as_text
+from toolmask.sessions.encryption import DAMAGED, decrypted
 from toolmask.sessions.keys import is_random, keyed_hash, likeness
-from toolmask.sessions.sealing import DAMAGED, decrypted
 
 _ANSWERS_BACK = 3
 

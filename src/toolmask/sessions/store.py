@@ -18,6 +18,7 @@ from toolmask.core.threads import in_thread
 from toolmask.core.tool import Names
 from toolmask.sessions.alignment import aligned
 from toolmask.sessions.earlier_formats import EarlierSteps
+from toolmask.sessions.encryption import DAMAGED, Entry, Link, Loads, opened, sealed
 from toolmask.sessions.keys import (
     History,
     Key,
@@ -27,8 +28,7 @@ from toolmask.sessions.keys import (
     response_key,
     secret_keys,
 )
-from toolmask.sessions.sealing import DAMAGED, Entry, Link, Loads, opened, sealed
-from toolmask.stores.guarded import Guarded
+from toolmask.stores.circuit_breaker import CircuitBreaker
 from toolmask.stores.memory import MemoryStore
 
 _LOOK_BACK = (0, 1, 4, 16, 64)
@@ -38,7 +38,7 @@ _OPEN_SESSIONS, _PROMPTS = 256, 1024
 
 class Sessions:
     def __init__(
-        self, store: Store, seconds: int, guarded: Guarded, clock: Callable[[], float]
+        self, store: Store, seconds: int, guarded: CircuitBreaker, clock: Callable[[], float]
     ) -> None:
         self._store, self._seconds, self._guarded = store, seconds, guarded
         self._own = MemoryStore(seconds, clock)
@@ -135,7 +135,7 @@ class Sessions:
                     for other in unwritten:  # Not again at a second try: they count things.
                         other()
             except LimitError:  # One caller's step is too large, which says nothing of the store.
-                record.store_error = "TooLarge"
+                record.faults.store_error = "TooLarge"
             return True
 
         if exact:

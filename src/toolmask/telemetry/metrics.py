@@ -50,28 +50,28 @@ BASIC = (
 
 
 def measure(record: Record) -> dict[Metric, float]:
-    errors = record.store_error, record.cache_error, record.capture_error
-    is_degraded = any(errors) or record.fallback in _SELECTOR_FAULTS
+    errors = record.faults.store_error, record.faults.cache_error, record.faults.capture_error
+    is_degraded = any(errors) or record.ranking.fallback in _SELECTOR_FAULTS
     values: dict[Metric, float | None] = {
         Metric.REQUESTS: 1,
         Metric.ERRORS: int(record.status >= 500),
-        Metric.THROTTLES: int(record.status == 429 and not record.over_budget),
-        Metric.REFUSALS: 1 if record.model_refused else None,
+        Metric.THROTTLES: int(record.status == 429 and not record.faults.over_budget),
+        Metric.REFUSALS: 1 if record.faults.model_refused else None,
         Metric.FAULTS: int(is_degraded),
-        Metric.ARTIFACT_FAULTS: int(bool(record.artifact_fault)),
+        Metric.ARTIFACT_FAULTS: int(bool(record.faults.artifact_fault)),
         Metric.SELECTION_MS: record.select_ms if record.offered else None,
         Metric.MODEL_MS: record.model_ms,
-        Metric.INPUT_TOKENS: record.input_tokens,
-        Metric.OUTPUT_TOKENS: record.output_tokens,
-        Metric.CACHED_TOKENS: record.cache_read_tokens,
-        Metric.COST: record.cost_usd,
-        Metric.SAVING: record.estimated_saving_usd,
-        Metric.RECOVERIES: record.recoveries or 0,
-        Metric.APPENDED: 1 if record.carrier else None,
-        Metric.TOOLS_LOADED: record.tools_loaded,
-        Metric.CARRIER_FALLBACKS: 1 if record.carrier_fallback else None,
-        Metric.THINKING_DROPPED: 1 if record.thinking_dropped else None,
-        Metric.UNMASKED_CALLS: record.unmasked_calls,
-        Metric.UNMASKED_MISSES: record.unmasked_misses,
+        Metric.INPUT_TOKENS: record.bill.input_tokens,
+        Metric.OUTPUT_TOKENS: record.bill.output_tokens,
+        Metric.CACHED_TOKENS: record.bill.cache_read_tokens,
+        Metric.COST: record.bill.cost_usd,
+        Metric.SAVING: record.bill.estimated_saving_usd,
+        Metric.RECOVERIES: record.loop.recoveries or 0,
+        Metric.APPENDED: 1 if record.loop.carrier else None,
+        Metric.TOOLS_LOADED: record.loop.tools_loaded,
+        Metric.CARRIER_FALLBACKS: 1 if record.loop.carrier_fallback else None,
+        Metric.THINKING_DROPPED: 1 if record.loop.thinking_dropped else None,
+        Metric.UNMASKED_CALLS: record.loop.unmasked_calls,
+        Metric.UNMASKED_MISSES: record.loop.unmasked_misses,
     }
     return {metric: value for metric, value in values.items() if value is not None}

@@ -40,18 +40,20 @@ class XRay:
         else:
             root = whole = Segment("toolmask", traceid=trace["Root"])
 
-        times = [(whole, record.started_at, time.time())]
+        times = [(whole, record.trace.started_at, time.time())]
 
         def child(parent: Any, name: str, namespace: str, start: float, end: float) -> Any:
             parent.add_subsegment(span := Subsegment(name, namespace, root))
             times.append((span, start, end))
             return span
 
-        spans = {name: child(whole, name, "local", *span) for name, span in record.spans.items()}
-        for call in record.aws_calls[:_MOST_CALLS]:
+        spans = {
+            name: child(whole, name, "local", *span) for name, span in record.trace.spans.items()
+        }
+        for call in record.trace.aws_calls[:_MOST_CALLS]:
             parent = spans.get("model", whole) if call.is_model else whole
             _describe(child(parent, call.service, "aws", call.start, call.end), call)
-        fields = record.fields() | {"miss": bool(record.missed or record.recoveries)}
+        fields = record.fields() | {"miss": bool(record.loop.missed or record.loop.recoveries)}
         for name in (*filter(fields.__contains__, _ANNOTATIONS), "miss"):
             whole.put_annotation(name, fields[name])
         whole.put_http_meta("status", record.status)
@@ -74,6 +76,6 @@ def _describe(span: Any, call: AwsCall) -> None:
 
 def trace_context(record: Record) -> dict[str, str]:
     """The web adapter passes Lambda's context as a header; a plain handler may have only this."""
-    header = record.trace_header or os.environ.get("_X_AMZN_TRACE_ID", "")
+    header = record.trace.header or os.environ.get("_X_AMZN_TRACE_ID", "")
     parts = (part.strip().partition("=") for part in header.split(";"))
     return {name: value for name, _, value in parts if _VALUE.fullmatch(value)}

@@ -11,10 +11,10 @@ from toolmask.core.json_data import Json
 from toolmask.core.model import TextModel
 from toolmask.core.progress import Progress
 from toolmask.core.tool import Tool
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.methods.method import Arrays
 from toolmask.selection.methods.untrained import Untrained
+from toolmask.selection.tool_index import ToolIndex
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Demonstration:
 class Task:
     steps: Sequence[Demonstration]
     tools: Sequence[Tool]
-    catalog: Catalog
+    catalog: ToolIndex
     encoder: Encoder
     untrained: Untrained
     recall: float

@@ -18,7 +18,7 @@ from toolmask.selection.methods.fused_features import (
 from toolmask.selection.methods.method import Ranking
 from toolmask.selection.signals import SIGNALS, read_signals
 from toolmask.training.demonstrations import Task
-from toolmask.training.softmax_model import Block, Problem
+from toolmask.training.softmax_model import FeatureBlock, Problem
 
 # Chosen by cross-validation on the train splits (docs/benchmarks.md).
 _VECTOR_L2, _TERM_L2, _HISTORY_L2 = 0.2, 0.4, 0.5
@@ -62,7 +62,7 @@ class _Mixtures:
             [tuple((number(text, len(self.numbers)), w) for w, text in slot) for slot in slots]
         )
 
-    def blocks(self, features: Any, l2: float) -> dict[int, Block]:
+    def blocks(self, features: Any, l2: float) -> dict[int, FeatureBlock]:
         """`features` has a row for each numbered text."""
         blocks = {}
         for slot, mixtures in enumerate(zip(*self._steps, strict=True)):
@@ -70,7 +70,7 @@ class _Mixtures:
                 distinct: dict[_Mixture, int] = {}
                 rows = np.array([distinct.setdefault(m, len(distinct)) for m in mixtures])
                 sums = [([n for n, _ in m], [w for _, w in m]) for m in distinct]
-                blocks[slot] = Block(_matrix(sums, len(self.numbers)) @ features, rows, l2)
+                blocks[slot] = FeatureBlock(_matrix(sums, len(self.numbers)) @ features, rows, l2)
         return blocks
 
 
@@ -98,7 +98,7 @@ def fused_problem(task: Task) -> FusedProblem:
     marks = _matrix([(history.find(i)[0], np.ones(len(i))) for i in histories], len(history.ids))
     by_vector = messages.blocks(np.array([vectors[text] for text in messages.numbers]), _VECTOR_L2)
     by_term = texts.blocks(tf_idf, _TERM_L2)
-    by_history = Block(marks, np.arange(len(histories)), _HISTORY_L2)
+    by_history = FeatureBlock(marks, np.arange(len(histories)), _HISTORY_L2)
     blocks = [by_history, *by_vector.values(), *by_term.values()]
     problem = Problem(
         values,

@@ -11,7 +11,7 @@ from toolmask.selection.encoder import unit
 from toolmask.selection.methods.dtdr import request_text
 from toolmask.training.clustering import agglomerated
 from toolmask.training.demonstrations import Fitted, Task
-from toolmask.training.imagining import Imaginer, Plans
+from toolmask.training.imagined_plans import Imaginer, Plans
 
 _log = logging.getLogger("toolmask")
 _REQUESTS_PER_GROUP = 5

@@ -18,7 +18,7 @@ _SHARED_L2, _IMAGINED_SHARED_L2 = 1.0, 1000.0
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class FeatureBlock:
     """Features with a weight for each tool. Steps that share a text share a row."""
 
     features: Any
@@ -26,16 +26,16 @@ class Block:
     rows: Rows
     l2: float
 
-    def take(self, steps: Rows) -> "Block":
+    def take(self, steps: Rows) -> "FeatureBlock":
         used, rows = np.unique(self.rows[steps], return_inverse=True)
-        return Block(self.features[used], rows, self.l2)
+        return FeatureBlock(self.features[used], rows, self.l2)
 
 
 @dataclass(frozen=True, slots=True)
 class Problem:
     signals: Floats
     """Indexed by signal, step and tool."""
-    blocks: Sequence[Block]
+    blocks: Sequence[FeatureBlock]
     called: Rows
     barred: NDArray[np.bool_]
     """For each step, the tools of which it says nothing, since it could not have called them."""
@@ -115,7 +115,7 @@ def fit(
     return unpack(result.x.astype(np.float32) * scale)
 
 
-def _evidence(block: Block, labels: Any) -> Floats:
+def _evidence(block: FeatureBlock, labels: Any) -> Floats:
     """For each weight, the squares of its feature, summed over the calls of its tool."""
     sums = (block.features**2).T @ labels
     dense: Floats = sums if isinstance(sums, np.ndarray) else sums.toarray()

@@ -14,8 +14,8 @@ from toolmask.core.model import TextModel
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.tool import Tool
 from toolmask.selection.artifact import Artifact
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, text_id
+from toolmask.selection.tool_index import ToolIndex
 from toolmask.training.demonstrations import Demonstration, Fitted, Task, count_uses
 from toolmask.training.dtdr import train_dtdr_clusters, train_dtdr_linear
 from toolmask.training.fused import train_fused
@@ -45,7 +45,7 @@ def train(
         raise InputError("no tools: give --tools FILE, or logs that hold their definitions")
     # On one thread, sums run in one order, so the same input gives the same bytes.
     with threadpool_limits(1):
-        catalog = Catalog(tools, encoder)
+        catalog = ToolIndex(tools, encoder)
         ids = {text_id(text): encoder.embed(text) for text in catalog.embedded_texts}
         artifact = replace(
             Artifact.untrained(encoder.files.spec.name),
@@ -84,7 +84,7 @@ def _within_limit(logs: Sequence[Logged], tools: int) -> Sequence[Logged]:
     return random.Random(0).sample(logs, max(len(logs) * MOST_PAIRS // pairs, 1))
 
 
-def _demonstrations(logs: Sequence[Logged], catalog: Catalog) -> list[Demonstration]:
+def _demonstrations(logs: Sequence[Logged], catalog: ToolIndex) -> list[Demonstration]:
     steps = []
     for logged in logs:
         opening = next((m.text for m in logged.conversation.messages if m.role == "user"), "")

@@ -49,16 +49,12 @@ async def _parts(response: httpx2.Response) -> AsyncGenerator[bytes]:
 
 def _containers_refusal(response: httpx2.Response, fields: Json) -> httpx2.Response:
     """Raises RequestError if the refusal is SageMaker's own."""
-    own, code, headers = (
-        fields.get("OriginalStatusCode"),
-        aws_code(response),
-        passed_headers(response),
-    )
+    own = fields.get("OriginalStatusCode")
+    code = aws_code(response)
+    headers = passed_headers(response)
     if isinstance(own, int) and 400 <= own < 600:
-        text, headers = (
-            str(fields.get("OriginalMessage") or ""),
-            headers | {"content-type": "application/json"},
-        )
+        text = str(fields.get("OriginalMessage") or "")
+        headers = headers | {"content-type": "application/json"}
         return httpx2.Response(own, headers=headers, text=text)
     # A ModelError with no status: the container gave no answer within SageMaker's minute.
     status = {"ModelError": 504, "ThrottlingException": 429}.get(code, response.status_code)

@@ -30,7 +30,7 @@ class Route:
     """Like the two above, an operation of the transport."""
 
 
-class Answering:
+class UpstreamResponse:
     """A call that the service has accepted. Its answer comes in the client's protocol."""
 
     def __init__(self, response: httpx2.Response, route: Route, bridge: Bridge) -> None:
@@ -85,7 +85,7 @@ class Upstream:
         return model
 
     @asynccontextmanager
-    async def open(self, bridge: Bridge, route: Route) -> AsyncIterator[Answering]:
+    async def open(self, bridge: Bridge, route: Route) -> AsyncIterator[UpstreamResponse]:
         """Leaving it ends the call."""
         call = bridge.call
         operation = route.streamed if bridge.streams else route.whole
@@ -93,7 +93,7 @@ class Upstream:
         request = Outgoing(operation, model, bridge.content, bridge.headers, call.credentials)
         async with route.transport.open(request) as response:
             await check(response, route.protocol)
-            yield Answering(response, route, bridge)
+            yield UpstreamResponse(response, route, bridge)
 
     async def fetch(self, route: Route, request: Outgoing) -> Json:
         """One of the service's other operations."""

@@ -9,8 +9,9 @@ from aws_cdk import aws_elasticloadbalancingv2 as elb
 from aws_cdk import aws_s3_assets as assets
 from constructs import Construct, IConstruct
 
+from toolmask.core.shipped import LAMBDAS
 from toolmask.settings import variables
-from toolmask_cdk.bundle import LAMBDA_PYTHON, LAMBDAS, Bundle
+from toolmask_cdk.bundle import LAMBDA_PYTHON, Bundle
 from toolmask_cdk.compute.base import Backend, Compute, Placement
 from toolmask_cdk.compute.network import PORT, Network
 from toolmask_cdk.config import ComputeConfig

@@ -100,10 +100,8 @@ class ChatSplicer(Splicer):
             written |= {"id": self._carried.onto(piece.call_id)} if piece.call_id else {}
             if written != fragment:
                 frame = _with_delta(frame, tool_calls=[*others, written])
-        self._opened_in, self._id = (
-            self._opened_in or self.attempt,
-            self._id or frame.data.get("id"),
-        )
+        self._opened_in = self._opened_in or self.attempt
+        self._id = self._id or frame.data.get("id")
         yield frame.changed(id=self._id) if self._id and self.attempt > self._opened_in else frame
 
 

@@ -15,9 +15,9 @@ from toolmask.protocols.caching import with_tool_points
 from toolmask.protocols.chat import replies, requests, stream
 from toolmask.protocols.chat.weaver import ChatWeaver
 from toolmask.protocols.codec import Codec
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import CHAT_ERRORS
 from toolmask.protocols.joiner import SEPARATOR, Joiner
-from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import ID_MARK
 from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript

@@ -13,11 +13,11 @@ from toolmask.core.shapes import given, objects, typed
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.caching import Sections, placed
 from toolmask.protocols.codec import Codec
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.converse import replies, requests, stream
 from toolmask.protocols.converse.weaver import ConverseWeaver
 from toolmask.protocols.errors import AWS_ERRORS
 from toolmask.protocols.joiner import Joiner
-from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
 from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
 from toolmask.protocols.transcript import Transcript

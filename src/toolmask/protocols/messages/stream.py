@@ -23,10 +23,8 @@ class MessagesSplicer(Splicer):
 
     def pieces(self, frame: Frame) -> Iterator[Piece]:
         data, kind = frame.data, frame.data.get("type", frame.name)
-        block, delta = (
-            (self.attempt, data["index"]) if "index" in data else None,
-            data.get("delta") or {},
-        )
+        block = (self.attempt, data["index"]) if "index" in data else None
+        delta = data.get("delta") or {}
         if kind == "message_start":
             yield Piece("opening", frame, usage=usage_in(data))
         elif kind == "message_delta":

@@ -14,6 +14,7 @@ from toolmask.core.shapes import given, strings
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.caching import Sections, placed, point_on, with_tool_points
 from toolmask.protocols.codec import Codec, typed_frame
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import AWS_ERRORS, MESSAGES_ERRORS
 from toolmask.protocols.joiner import Joiner, RoundReply, without_calls
 from toolmask.protocols.messages import replies, requests, stream
@@ -25,7 +26,6 @@ from toolmask.protocols.messages.points import (
     without,
 )
 from toolmask.protocols.messages.weaver import InvokeWeaver, MessagesWeaver
-from toolmask.protocols.reading import read_conversation
 from toolmask.protocols.signatures import is_claudes
 from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
 from toolmask.protocols.tools import has_field

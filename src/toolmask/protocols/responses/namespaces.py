@@ -5,7 +5,7 @@ from typing import Any
 
 from toolmask.core.json_data import Json
 from toolmask.core.shapes import objects, typed
-from toolmask.protocols.renaming import qualified
+from toolmask.protocols.aliases import qualified
 
 _MEMBER_OF = "in_namespace"
 

@@ -23,10 +23,10 @@ from toolmask.core.messages import (
 from toolmask.core.profile import ModelProfile
 from toolmask.core.shapes import given, number, objects, quoted, typed
 from toolmask.protocols import media
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.caching import point_on
 from toolmask.protocols.chat import requests as chat
 from toolmask.protocols.codec import refuse_unknown, unsupported
-from toolmask.protocols.renaming import qualified
 from toolmask.protocols.signatures import split_reasoning, unpacked
 from toolmask.protocols.turns import merged
 

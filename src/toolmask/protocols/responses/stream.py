@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Frame
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.codec import Kind, Piece, Splicer
-from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses.replies import (
     ADDED,
     CALL_DELTAS,

@@ -9,13 +9,13 @@ from toolmask.core.demands import Demands
 from toolmask.core.json_data import Json
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.chat.view import OPENAI_HEADERS, effort_thinking
 from toolmask.protocols.codec import Codec
+from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import RESPONSES_ERRORS
 from toolmask.protocols.joiner import Joiner, RoundReply
-from toolmask.protocols.reading import read_conversation
-from toolmask.protocols.renaming import qualified
 from toolmask.protocols.responses import replies, requests, stream
 from toolmask.protocols.responses.namespaces import flattened, grouped
 from toolmask.protocols.responses.weaver import ResponsesWeaver

@@ -9,13 +9,13 @@ import numpy as np
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
 from toolmask.core.selection import Reason
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.methods.known_tools import KnownTools, fits_by_description
 from toolmask.selection.methods.method import Arrays, Ranking
 from toolmask.selection.methods.untrained import Untrained
 from toolmask.selection.signals import softmax
 from toolmask.selection.text import PASSAGE_CHARS
+from toolmask.selection.tool_index import ToolIndex
 
 HISTORY = 3
 START, ANY = -1, -2
@@ -104,7 +104,7 @@ class Dtdr:
     def __init__(self, retriever: Retriever, known: KnownTools, untrained: Untrained) -> None:
         self._retriever, self._known, self._untrained = retriever, known, untrained
 
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking:
         retrieved = self._retriever.retrieve(conversation)
         probabilities = self._known.spread(retrieved.probabilities, catalog)
         shown = probabilities > retrieved.threshold

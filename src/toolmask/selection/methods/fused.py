@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
 from toolmask.core.selection import Reason
-from toolmask.selection.catalog import Catalog, Match
 from toolmask.selection.encoder import Floats
 from toolmask.selection.methods.fused_features import (
     TERM_SLOTS,
@@ -23,6 +22,7 @@ from toolmask.selection.methods.known_tools import KnownTools, fits_by_descripti
 from toolmask.selection.methods.method import Arrays, Flags, Ranking
 from toolmask.selection.methods.untrained import Untrained
 from toolmask.selection.signals import SIGNALS, read_signals, softmax
+from toolmask.selection.tool_index import Match, ToolIndex
 
 TRUST_IN_COUNTS = 0.4
 _CACHED_MESSAGES = 512
@@ -77,7 +77,7 @@ class Fused:
         self._vector_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_vector)
         self._term_scores = lru_cache(maxsize=_CACHED_MESSAGES)(self._score_terms)
 
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking:
         signals = read_signals(conversation, catalog, self._by_clause)
         rows, _ = self._history.find(history_terms(conversation))
         own = self._sparse_sum("history", rows, np.ones(len(rows), np.float32), len(self._known))

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolmask.core.conversation import Conversation
-from toolmask.selection.catalog import Match
 from toolmask.selection.encoder import Floats, unit
 from toolmask.selection.signals import Signals
 from toolmask.selection.text import words
+from toolmask.selection.tool_index import Match
 
 VECTOR_SLOTS = ("request", "opening", "reply", "context")
 """The messages of a step. `opening` is the request again, at the first call of a turn only."""

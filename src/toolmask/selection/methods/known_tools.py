@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Floats
 from toolmask.selection.methods.method import Flags
+from toolmask.selection.tool_index import ToolIndex
 
 # Times an even share of the probability: about one tool in ten passes.
 _FITTING_ODDS = 1.5
@@ -18,7 +18,7 @@ class KnownTools:
     def __init__(self, names: Sequence[str], uses: NDArray[np.int64]) -> None:
         self._columns = {name: column for column, name in enumerate(names)}
         self._uses = uses.astype(np.float32)
-        self._joins: WeakKeyDictionary[Catalog, NDArray[np.intp]] = WeakKeyDictionary()
+        self._joins: WeakKeyDictionary[ToolIndex, NDArray[np.intp]] = WeakKeyDictionary()
 
     def __len__(self) -> int:
         return len(self._uses)
@@ -26,19 +26,19 @@ class KnownTools:
     def columns(self, names: Sequence[str]) -> list[int]:
         return [self._columns[name] for name in names if name in self._columns]
 
-    def spread(self, values: Floats, catalog: Catalog) -> Floats:
+    def spread(self, values: Floats, catalog: ToolIndex) -> Floats:
         """A value for each known tool, as a value for each of the catalog's: 0 for a new one."""
         if (join := self._joins.get(catalog)) is None:
             columns = [self._columns.get(name, len(self)) for name in catalog.names]
             join = self._joins[catalog] = np.array(columns)
         return np.append(values, np.float32(0))[join]
 
-    def is_foreign(self, catalog: Catalog) -> bool:
+    def is_foreign(self, catalog: ToolIndex) -> bool:
         """Whether it is another agent's: it has little of what was used, and much else."""
         known = self.spread(np.ones_like(self._uses), catalog).mean()
         return bool(known < 0.5 and self.uses(catalog).sum() <= self._uses.sum() / 2)
 
-    def uses(self, catalog: Catalog) -> Floats:
+    def uses(self, catalog: ToolIndex) -> Floats:
         """How many conversations of the logs called each tool."""
         return self.spread(self._uses, catalog)
 

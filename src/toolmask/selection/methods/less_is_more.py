@@ -9,13 +9,13 @@ import numpy as np
 from toolmask.core.conversation import Conversation
 from toolmask.core.model import TextModel, Usage
 from toolmask.core.selection import Reason
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder, Floats
 from toolmask.selection.methods.dtdr import request_text
 from toolmask.selection.methods.known_tools import KnownTools
 from toolmask.selection.methods.method import Arrays, Flags, Ranking
 from toolmask.selection.signals import softmax
 from toolmask.selection.text import PASSAGE_CHARS
+from toolmask.selection.tool_index import ToolIndex
 
 _NEAREST = 5
 _LOWEST_SCORE = 0.5
@@ -38,7 +38,7 @@ class LessIsMore:
         self._answers: OrderedDict[str, Floats] = OrderedDict()
         self._lock = threading.Lock()
 
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking:
         ideal, usage = self._ideal_tools(request_text(conversation))
         to_tools = ideal @ catalog.vectors.T
         tool_score, shown = _nearest(to_tools)  # Level 1
@@ -58,7 +58,7 @@ class LessIsMore:
         level = 1 + (group_score > tool_score) if ranking.reason is Reason.SHORTLIST else 3
         return replace(ranking, usage=usage, level=level)
 
-    def _in_any(self, groups: Flags, catalog: Catalog) -> Flags:
+    def _in_any(self, groups: Flags, catalog: ToolIndex) -> Flags:
         return self._known.spread(np.sum(groups, axis=0, dtype=np.float32), catalog) > 0
 
     def _ideal_tools(self, request: str) -> tuple[Floats, Usage]:

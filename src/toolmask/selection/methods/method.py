@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from toolmask.core.conversation import Conversation
 from toolmask.core.model import Usage
 from toolmask.core.selection import Reason
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Floats
+from toolmask.selection.tool_index import ToolIndex
 
 Flags = NDArray[np.bool_]
 Arrays = Mapping[str, NDArray[Any]]
@@ -36,4 +36,4 @@ class Ranking:
 
 
 class Method(Protocol):
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking: ...
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking: ...

@@ -9,9 +9,9 @@ import numpy as np
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.selection import Reason
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.methods.method import Ranking
 from toolmask.selection.signals import SIGNALS, Signals, read_signals, softmax
+from toolmask.selection.tool_index import ToolIndex
 
 DEFAULT_WEIGHTS: dict[str, dict[str, float]] = json.loads(
     files("toolmask.selection").joinpath("default_weights.json").read_bytes()
@@ -39,7 +39,7 @@ class Untrained:
         self.weights = np.array([weights.get(name, 0) for name in SIGNALS], np.float32)
         self.by_clause = "best_clause" in weights
 
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking:
         signals = read_signals(conversation, catalog, self.by_clause)
         return replace(self.judge(signals), trust_in_counts=1)
 

@@ -15,24 +15,24 @@ from toolmask.core.waits import Waits
 from toolmask.gateway.budgets import Budgets, Notify
 from toolmask.gateway.capture import Capture
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.learning import Learning
-from toolmask.gateway.live import LiveReleases, Load
+from toolmask.gateway.learner import Learner
+from toolmask.gateway.live_releases import LiveReleases, Load
 from toolmask.gateway.models import Models
-from toolmask.gateway.planning import Planner
+from toolmask.gateway.planner import Planner
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
-from toolmask.loading import load_demonstrations, load_selector
+from toolmask.loader import load_demonstrations, load_selector
 from toolmask.policy.routing import Routing
 from toolmask.policy.rules import Policy
 from toolmask.server.access import Access
 from toolmask.server.app import create_app
-from toolmask.server.responding import Emit
+from toolmask.server.endpoint import Emit
 from toolmask.sessions.store import Sessions
 from toolmask.settings import Settings
 from toolmask.stores.captures import Captures
 from toolmask.stores.choice import open_store
+from toolmask.stores.circuit_breaker import CircuitBreaker
 from toolmask.stores.counts import StoredCounts
-from toolmask.stores.guarded import Guarded
 from toolmask.stores.memory import MemoryStore
 from toolmask.stores.releases import Releases
 from toolmask.stores.s3 import S3
@@ -60,7 +60,7 @@ def build_app(
     models = Models(settings, upstream)
     access = Access(settings.keys, settings.host, settings.trust_network)
     routing, cache = _routing(settings, models), _cache(settings.cache)
-    guarded = Guarded(waits)
+    guarded = CircuitBreaker(waits)
     store = open_store(settings, clock)
     seconds = _RECOMMENDER_SECONDS if settings.recommender else _SELECT_SECONDS
     seconds = _EDGE_SECONDS if rules.edge else seconds
@@ -77,7 +77,7 @@ def build_app(
     )
 
     def emit(record: Record) -> None:
-        record.cache_error = cache.fault if cache else None
+        record.faults.cache_error = cache.fault if cache else None
         write(record)
 
     planner = Planner(
@@ -86,7 +86,7 @@ def build_app(
         selector=partial(TimedSelector, seconds=settings.select_seconds or seconds, waits=waits),
         budgets=Budgets(store, guarded, clock, _notify(settings)) if settings.releases else None,
         sessions=Sessions(store, settings.session_ttl, guarded, clock),
-        learning=Learning(StoredCounts(store, clock), guarded, clock) if settings.learns else None,
+        learning=Learner(StoredCounts(store, clock), guarded, clock) if settings.learns else None,
         models=models,
         upstream=upstream,
         demonstrations=demonstrations,

@@ -12,8 +12,8 @@ from itertools import chain
 import numpy as np
 
 from toolmask.core.tool import ToolSet
-from toolmask.selection.catalog import Catalog, catalog_texts
 from toolmask.selection.encoder import Encoder, Floats
+from toolmask.selection.tool_index import ToolIndex, catalog_texts
 
 _log = logging.getLogger("toolmask")
 _TEXTS_AT_ONCE = 128  # Their vectors fit in one DynamoDB item.
@@ -22,18 +22,18 @@ _MOST_CORES = 8
 _TURN, _UNDER_WAY = threading.Semaphore(2), threading.Semaphore(32)
 
 
-class Prepared:
+class IndexBuilder:
     def __init__(self, tools: ToolSet, encoder: Encoder) -> None:
         self._tools, self._encoder = list(tools.by_name.values()), encoder
         self.names = np.array(tools.names, object)
         self.positions = np.array([tool.position for tool in self._tools], int)
         self.tokens = np.array([tool.tokens for tool in self._tools], int)
-        self.whole: Catalog | None = None
-        self._by_words: Catalog | None = None
+        self.whole: ToolIndex | None = None
+        self._by_words: ToolIndex | None = None
         self._embedding: threading.Thread | None = None
         self._lock = threading.Lock()
 
-    def catalog(self, seconds: float | None = None) -> Catalog:
+    def index(self, seconds: float | None = None) -> ToolIndex:
         """If the vectors are not there within `seconds`, one that matches by words alone."""
         if self.whole:
             return self.whole
@@ -41,7 +41,7 @@ class Prepared:
             if seconds is None or self._encoder.knows(catalog_texts(self._tools)):
                 return self.whole or self._embed(is_awaited=True)
             due = time.monotonic() + seconds
-            by_words = self._by_words = self._by_words or Catalog(
+            by_words = self._by_words = self._by_words or ToolIndex(
                 self._tools, self._encoder, by_words=True
             )
             if not self._embedding and _UNDER_WAY.acquire(blocking=False):
@@ -61,7 +61,7 @@ class Prepared:
             self._embedding = None
             _UNDER_WAY.release()
 
-    def _embed(self, is_awaited: bool = False) -> Catalog:
+    def _embed(self, is_awaited: bool = False) -> ToolIndex:
         """On every core if the caller waits for it. A server keeps some for its requests."""
         texts = [*catalog_texts(self._tools)]
         parts = [texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE)]
@@ -71,7 +71,7 @@ class Prepared:
         else:
             rows = [*map(self._vectors_in_turn, parts)]
         vectors = dict(zip(texts, chain(*rows), strict=True))
-        self.whole = Catalog(self._tools, self._encoder, vectors.__getitem__)
+        self.whole = ToolIndex(self._tools, self._encoder, vectors.__getitem__)
         self._by_words = None
         return self.whole
 

@@ -12,8 +12,8 @@ if __name__ == "__main__":
 
     # Loading it needs no interpreter lock, so it goes on beside the imports below.
     threading.Thread(target=Encoder, args=[locate_encoder()]).start()
-    from toolmask.server.running import listen, run
-    from toolmask.server.wiring import build_app
+    from toolmask.server.factory import build_app
+    from toolmask.server.process import listen, run
     from toolmask.settings import Settings
 
     logging.basicConfig(format="%(name)s: %(message)s")

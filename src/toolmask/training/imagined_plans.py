@@ -16,8 +16,8 @@ from toolmask.core.progress import Progress
 from toolmask.core.shapes import json_object
 from toolmask.core.tokens import tokens
 from toolmask.core.tool import Names, Tool
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.text import PASSAGE_CHARS, words
+from toolmask.selection.tool_index import ToolIndex
 from toolmask.training.clustering import agglomerated
 
 ANSWERS_FORMAT = 1
@@ -51,7 +51,10 @@ class Plans:
 
 class Imaginer:
     def __init__(
-        self, tools: Sequence[Tool], catalog: Catalog, logged: Mapping[str, set[int]] | None = None
+        self,
+        tools: Sequence[Tool],
+        catalog: ToolIndex,
+        logged: Mapping[str, set[int]] | None = None,
     ) -> None:
         """`logged` has real requests, each with the rows of its tools, to show as samples."""
         self._catalog, self._samples = catalog, dict[str, list[str]]()

@@ -11,7 +11,7 @@ from toolmask.core.json_data import Json, compact_json
 from toolmask.core.progress import Progress
 from toolmask.core.record import Record
 from toolmask.core.waits import Waits
-from toolmask.evaluation.answers import Answered, Answers
+from toolmask.evaluation.answers import Answers, ModelAnswer
 from toolmask.evaluation.arms import Arm, Withholding
 from toolmask.evaluation.model_report import ModelReport, Trial, model_report
 from toolmask.evaluation.power import Meter, metering
@@ -19,9 +19,9 @@ from toolmask.evaluation.questions import Question
 from toolmask.gateway.arguments import fits
 from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.live import LiveReleases
+from toolmask.gateway.live_releases import LiveReleases
 from toolmask.gateway.models import Models
-from toolmask.gateway.planning import Planner
+from toolmask.gateway.planner import Planner
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
 from toolmask.policy.hints import Demonstrations
@@ -31,7 +31,7 @@ from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.logged import asking_fields
 from toolmask.sessions.store import Sessions
 from toolmask.settings import Settings
-from toolmask.stores.guarded import Guarded
+from toolmask.stores.circuit_breaker import CircuitBreaker
 from toolmask.stores.memory import MemoryStore
 from toolmask.upstreams.services import connect
 from toolmask.upstreams.upstream import Upstream
@@ -93,17 +93,15 @@ class _Asker:
     ) -> None:
         self._arm, self._answers, self._meter = arm, answers, meter
         settings, waits = asking.settings, Waits()
-        self._model, self._fields = (
-            model,
-            asking_fields(model, settings.upstream != "bedrock") | asking.request,
-        )
+        self._model = model
+        self._fields = asking_fields(model, settings.upstream != "bedrock") | asking.request
         self._selector = Withholding(arm.selector)
         planner = Planner(
             rules=arm.rules,
             releases=LiveReleases(lambda _: self._selector, None, waits),
             selector=lambda live: TimedSelector(live, _SELECT_SECONDS, waits),
             budgets=None,
-            sessions=Sessions(MemoryStore(1, time.time), 1, Guarded(waits), time.time),
+            sessions=Sessions(MemoryStore(1, time.time), 1, CircuitBreaker(waits), time.time),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,
@@ -118,7 +116,7 @@ class _Asker:
         chooser = [arm.selector.version, settings.recommender, arm.rules, arm.withholds, quoted]
         self._setting = _hash([settings.upstream, None if arm.is_all_tools else chooser])
 
-    async def answer(self, question: Question, fields: Json) -> Answered:
+    async def answer(self, question: Question, fields: Json) -> ModelAnswer:
         body = question.body() | self._fields | fields
         body = {name: value for name, value in body.items() if value is not None}
         key = _hash([self._setting, question.conversation, question.right, body])
@@ -126,7 +124,7 @@ class _Asker:
             self._answers.add(key, answer := await self._asked(question, body))
         return answer
 
-    async def _asked(self, question: Question, body: Json) -> Answered:
+    async def _asked(self, question: Question, body: Json) -> ModelAnswer:
         self._selector.withheld = question.right if self._arm.withholds else ()
         record, delivery, failure = Record("eval"), WholeDelivery(), None
         call, started = ModelCall(CHAT, self._model, body), time.monotonic()
@@ -142,15 +140,16 @@ class _Asker:
         made = [
             (call, offered.by_name[call.name]) for call in calls if call.name in offered.by_name
         ]
-        return Answered(
+        return ModelAnswer(
             called=made[0][1].name if made else None,
             is_valid=any(fits(call.arguments, tool.schema) for call, tool in made),
-            shown=len(record.first_list),
-            was_shown=not set(question.right).isdisjoint(record.first_list),
-            searched=bool(record.searches),
-            model_calls=record.model_calls or 0,
-            prompt_tokens=(record.input_tokens or 0) + (record.recommender_input_tokens or 0),
-            cached_tokens=record.cache_read_tokens or 0,
+            shown=len(record.loop.first_list),
+            was_shown=not set(question.right).isdisjoint(record.loop.first_list),
+            searched=bool(record.loop.searches),
+            model_calls=record.loop.model_calls or 0,
+            prompt_tokens=(record.bill.input_tokens or 0)
+            + (record.ranking.recommender_input_tokens or 0),
+            cached_tokens=record.bill.cache_read_tokens or 0,
             seconds=ended - started,
             joules=self._meter.joules(started, ended),
             error=failure,

@@ -14,8 +14,8 @@ from toolmask.core.keys import DEFAULT_NAME
 from toolmask.core.record import Record
 from toolmask.core.tool import Names, ToolSet
 from toolmask.selection.counts import Counts, Sighting
+from toolmask.stores.circuit_breaker import CircuitBreaker
 from toolmask.stores.counts import Owner, StoredCounts
-from toolmask.stores.guarded import Guarded
 
 _AGENTS, _CATALOGS = 64, 1024
 _FRESH_SECONDS, _REGISTER_SECONDS = 30, 86_400
@@ -30,8 +30,10 @@ class _Held:
     registered: tuple[Owner, float] | None = None
 
 
-class Learning:
-    def __init__(self, stored: StoredCounts, guarded: Guarded, clock: Callable[[], float]) -> None:
+class Learner:
+    def __init__(
+        self, stored: StoredCounts, guarded: CircuitBreaker, clock: Callable[[], float]
+    ) -> None:
         self._stored, self._guarded, self._clock = stored, guarded, clock
         self._owners = LRUCache[tuple[str, str], Owner](_CATALOGS)
         self._held = LRUCache[str, _Held](_AGENTS)

@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
+from toolmask.selection.loop_tools import is_loop_tool
 from toolmask.selection.text import PASSAGE_CHARS, clauses, ends, name_text, passages, stems
 from toolmask.selection.tool_kinds import ToolKinds
 
@@ -24,15 +25,10 @@ _SCHEMA_DEPTH = 8
 _FIRST_INDEX_CHARS = 50_000  # Of all descriptions, while a request waits for a new catalog.
 _NO_VECTOR = np.zeros(1, np.float32)
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
+# A request seldom says that it needs a sum or the date.
+_UTILITY = re.compile(r"(.* )?(calculate|calculator|current (time|date|datetime))", re.IGNORECASE)
 _LOOKUP_VERBS = frozenset(
     stems("check describe fetch find get list lookup query read retrieve search show view")
-)
-# Tools that run the agent's own loop. No request describes them, and any step may need them.
-_HOUSEKEEPING = re.compile(
-    r"(.* )?(think|(sequential ?)?thinking|calculate|calculator|finish|done|submit|terminate"
-    r"|final (answer|result|output|response)|structured output|attempt completion|task complete"
-    r"|ask (user|human|followup)( question)?|todo write|write todos|update plan"
-    r"|current (time|date|datetime))|(transfer|handoff|escalate) to .*"
 )
 
 
@@ -75,7 +71,7 @@ def _described(tool: Tool) -> list[str]:
     return [f"{name}: {passage}" for passage in passages(tool.description)]
 
 
-class Catalog:
+class ToolIndex:
     def __init__(
         self,
         tools: Sequence[Tool],
@@ -114,8 +110,10 @@ class Catalog:
         self.kinds = ToolKinds(self.names)
         self.always_shown = [
             row
-            for row, (name, texts) in enumerate(zip(names, described, strict=True))
-            if _HOUSEKEEPING.fullmatch(name.lower()) or not _readable_tool(texts[0], encoder)
+            for row, (name, texts) in enumerate(zip(self.names, described, strict=True))
+            if is_loop_tool(name)
+            or _UTILITY.fullmatch(names[row])
+            or not _readable_tool(texts[0], encoder)
         ]
         self._identity = object()
 

@@ -107,12 +107,10 @@ class LiveReleases:
         waits: Waits,
         most_bytes: float = math.inf,
     ) -> None:
-        self._load, self._read, self._waits, self._most_bytes = (
-            load,
-            read_release,
-            waits,
-            most_bytes,
-        )
+        self._load = load
+        self._read = read_release
+        self._waits = waits
+        self._most_bytes = most_bytes
         self._loaded = WeakValueDictionary[str | None, Selector]()
         self._agents = OrderedDict[str, LiveRelease]()
         self._has_loaded = False

@@ -16,7 +16,7 @@ _THREADS = 64
 _TIMEOUTS_BEFORE_PAUSE = 3
 
 
-class Guarded:
+class CircuitBreaker:
     def __init__(self, waits: Waits) -> None:
         self._waits, self._threads = waits, Threads(_THREADS, "store")
         self._timeouts, self._paused_until = 0, 0.0
@@ -24,7 +24,7 @@ class Guarded:
     async def __call__(self, work: Callable[[], T], record: Record, tries: int = 1) -> T | None:
         """None if the store cannot say. Only a quick failure is tried again."""
         if time.monotonic() < self._paused_until:
-            record.store_error = "Paused"
+            record.faults.store_error = "Paused"
             return None
         started = time.monotonic()
         try:
@@ -33,8 +33,8 @@ class Guarded:
             is_slow = time.monotonic() - started > self._waits.store / 2
             if tries > 1 and not is_slow:
                 return await self(work, record, tries - 1)
-            record.store_error = type(error).__name__
-            _log.error("the session store failed: %s", str(error) or record.store_error)
+            record.faults.store_error = type(error).__name__
+            _log.error("the session store failed: %s", str(error) or record.faults.store_error)
             self._timeouts += is_slow
             if is_slow and self._timeouts >= _TIMEOUTS_BEFORE_PAUSE:
                 self._paused_until = time.monotonic() + self._waits.store_pause

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 from toolmask.core.errors import InputError, RequestError
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.messages import Frame
-from toolmask.core.record import CURRENT, Record
+from toolmask.core.record import CURRENT, Record, Trace
 from toolmask.core.waits import Waits
 from toolmask.protocols.base import Protocol
 from toolmask.server.access import Access, Caller
@@ -95,7 +95,7 @@ class Endpoint:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        record = Record(self.name, trace_header=request.headers.get("x-amzn-trace-id", ""))
+        record = Record(self.name, trace=Trace(request.headers.get("x-amzn-trace-id", "")))
         CURRENT.set(record)
         incoming, failure, response = Incoming(request, record, self.framing, send), None, None
         try:
@@ -107,7 +107,7 @@ class Endpoint:
         except Exception as error:
             failure = _request_error(error)
             record.status, record.passed_headers = failure.status, failure.headers
-            record.model_refused = _is_refusal_of_the_model(failure) or None
+            record.faults.model_refused = _is_refusal_of_the_model(failure) or None
         try:
             self.emit(record)  # Before the last byte, after which Lambda may freeze the process.
         except Exception as error:
@@ -194,19 +194,19 @@ def _headers(record: Record) -> dict[str, str]:
     known = record.passed_headers | {"x-toolmask-request-id": record.request_id}
     if not record.reason:
         return known
-    billed = {name: getattr(record, name) for name in _BILLED}
+    billed = {name: getattr(record.bill, name) for name in _BILLED}
     ours = {
         "model": quote(record.model or "", ":/"),
         "shown": str(record.shown),
         "offered": str(record.offered),
         "reason": record.reason,
         "dropped": ", ".join(
-            (*record.dropped_fields, *["thinking blocks"] * bool(record.thinking_dropped))
+            (*record.loop.dropped_fields, *["thinking blocks"] * bool(record.loop.thinking_dropped))
         ),
-        "carrier": record.carrier or "",
-        "fallback": record.carrier_fallback or "",
+        "carrier": record.loop.carrier or "",
+        "fallback": record.loop.carrier_fallback or "",
         "profile": "none" if record.no_profile else "",
-        "billed": "" if record.input_tokens is None else compact_json(billed),
+        "billed": "" if record.bill.input_tokens is None else compact_json(billed),
     }
     return known | {f"x-toolmask-{name}": text for name, text in ours.items() if text}
 

@@ -16,6 +16,7 @@ from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
+from toolmask.selection.loop_tools import is_loop_tool
 
 _MOST_AHEAD = 12
 _INDEX_CHARS, _MOST_SERVERS = 24_000, 200
@@ -27,12 +28,6 @@ _SPARE = 0.45
 """The most of a call's saving that is spent on saving the wait."""
 _CHANCES_AHEAD = 4
 """A tool that is loaded stays, so it may save a miss at later steps too."""
-_LOOP_TOOL = re.compile(
-    r"(final|submit)_?(answer|result|output|response)\w*|(task|attempt)_?complet\w+|finish|done|stop|terminate"
-    r"|think|todo_?(write|read)|(write|read)_todos|update_plan|ask_?(user|human|followup)\w*"
-    r"|transfer_to_\w+|handoff\w*|structured_?output\w*",
-    re.IGNORECASE,
-)
 _SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
 
 
@@ -50,7 +45,7 @@ def opening(rules: Rules, situation: Situation) -> Layout | None:
 @lru_cache(maxsize=32)
 def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
     has_servers = any(name.startswith("mcp__") for name in names)
-    kept = {FINDER, *pinned, *filter(_LOOP_TOOL.fullmatch, names)}
+    kept = {FINDER, *pinned, *filter(is_loop_tool, names)}
     kept |= {name for name in names if has_servers and not name.startswith("mcp__")}
     hidden = [name for name in names if name not in kept]
     count = sum(used <= _INDEX_CHARS for used in accumulate(len(name) + 2 for name in hidden))
@@ -130,10 +125,8 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
         * share
         * (account.spent <= account.baseline_spent)
     )
-    worth, least_price = (
-        _CHANCES_AHEAD * (miss + rules.wait_tokens),
-        carrying * situation.tools.smallest,
-    )
+    worth = _CHANCES_AHEAD * (miss + rules.wait_tokens)
+    least_price = carrying * situation.tools.smallest
     likely = []
     for name, chance in selection.ranking:
         if chance * worth <= least_price:

@@ -9,13 +9,13 @@ from toolmask.core.conversation import Conversation
 from toolmask.core.errors import SetupError
 from toolmask.core.model import TextModel
 from toolmask.selection.artifact import UNTRAINED, Artifact
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.encoder import Encoder
 from toolmask.selection.methods.dtdr import Dtdr, DtdrClusters, DtdrLinear
 from toolmask.selection.methods.fused import Fused
 from toolmask.selection.methods.known_tools import KnownTools
 from toolmask.selection.methods.less_is_more import LessIsMore
 from toolmask.selection.methods.method import Method, Ranking
+from toolmask.selection.tool_index import ToolIndex
 
 METHODS = ("fused", "dtdr-l", "dtdr-c", "less-is-more")
 
@@ -28,7 +28,7 @@ class _OwnCatalogOnly:
     otherwise: Method
     trained: Method
 
-    def rank(self, conversation: Conversation, catalog: Catalog) -> Ranking:
+    def rank(self, conversation: Conversation, catalog: ToolIndex) -> Ranking:
         method = self.otherwise if self.known.is_foreign(catalog) else self.trained
         return method.rank(conversation, catalog)
 

@@ -8,7 +8,7 @@ from mangum import Mangum
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Before numpy starts its threads.
 
-from toolmask.server.wiring import build_app
+from toolmask.server.factory import build_app
 from toolmask.settings import Settings
 
 

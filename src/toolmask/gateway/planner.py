@@ -20,8 +20,8 @@ from toolmask.core.threads import in_thread
 from toolmask.core.tokens import small_model_tokens
 from toolmask.core.tool import Names, ToolSet
 from toolmask.gateway.budgets import Budgets
-from toolmask.gateway.learning import Learning
-from toolmask.gateway.live import LiveRelease, LiveReleases
+from toolmask.gateway.learner import Learner
+from toolmask.gateway.live_releases import LiveRelease, LiveReleases
 from toolmask.gateway.models import Models
 from toolmask.gateway.request import ClientRequest
 from toolmask.gateway.suspensions import Suspensions
@@ -63,7 +63,7 @@ class Planner:
     selector: Callable[[LiveRelease], TimedSelector]
     budgets: Budgets | None
     sessions: Sessions
-    learning: Learning | None
+    learning: Learner | None
     models: Models
     upstream: Upstream
     demonstrations: Demonstrations

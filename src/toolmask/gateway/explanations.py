@@ -36,12 +36,13 @@ def explanation(situation: Situation, first: Mask, last: Mask, step: Step, recor
     is_whole = situation.tools.is_whole(first.names) and first.names == last.names
     listed = [(), ()] if is_whole else [first.names, tuple({*last.names} - {*first.names})]
     ahead, *asked = [each.loaded for each in last.rounds] or listed
+    logged = record.fields()
     fields = {
         "toolmask_request": FORMAT_VERSION,
         "id": record.request_id,
         "previous": situation.past.previous.request_id if situation.past.previous else "",
         "at": step.sent_at,
-        **{name: getattr(record, name) for name in _KEPT},
+        **{name: logged.get(name) for name in _KEPT},
         "front": () if situation.past.layout else last.front[:_MOST_NAMES],
         "ahead": entries(ahead, "likely"),
         "asked_for": entries(tuple(chain(*asked)), "asked for"),

@@ -13,8 +13,8 @@ from toolmask.core.selection import Reason
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import Names, alias
 from toolmask.gateway.delivery import Answer
-from toolmask.gateway.guard import Guard
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.guard import CallGuard
+from toolmask.gateway.planner import Plan
 from toolmask.gateway.timed_selector import TimedSelector
 
 _MOST_SEARCHES = 4
@@ -36,7 +36,7 @@ class Searches:
         loaded = set(state.mask.loaded)
         return self._repeats > 1 and loaded.isdisjoint(self._plan.request.conversation.calls)
 
-    async def refused(self, state: State, answer: Answer, guard: Guard) -> list[Call]:
+    async def refused(self, state: State, answer: Answer, guard: CallGuard) -> list[Call]:
         self._note_misses(state, state.situation.tools.known(call.name for call in answer.calls))
         suspects = [call for call in answer.calls if guard.suspects(call.name)]
         suspects = [call for call in suspects if not answer.is_cut or call.name == guard.finder]
@@ -48,15 +48,17 @@ class Searches:
         record, plan = self._record, self._plan
         expected = set(carrier_of(plan.state.mask).foreseen(plan.state.mask, state.situation))
         missed = [name for name in names if name not in expected]
-        record.missed += [name for name in missed if name not in record.missed]
+        record.loop.missed += [name for name in missed if name not in record.loop.missed]
         if hidden := sum(name not in state.mask.names for name in names):
-            record.hidden_calls = (record.hidden_calls or 0) + hidden
+            record.loop.hidden_calls = (record.loop.hidden_calls or 0) + hidden
         # Only where the policy had no say is a miss rate a fair one.
         is_unmasked = plan.policy.rules.policy.shows_all or state.mask.reason is Reason.CONTROL
         if names and is_unmasked and footprint(state.mask, state.situation).sharing == "client's":
-            record.unmasked_calls, record.unmasked_misses = len(names), len(missed)
+            record.loop.unmasked_calls, record.loop.unmasked_misses = len(names), len(missed)
 
-    async def found(self, state: State, refused: Sequence[Call], guard: Guard) -> dict[Call, Names]:
+    async def found(
+        self, state: State, refused: Sequence[Call], guard: CallGuard
+    ) -> dict[Call, Names]:
         """For each call, the tools that it reached for, best first."""
         found: dict[Call, Names] = {}
         searches, earlier, is_repeat = 0, set(self._answered), False
@@ -67,7 +69,8 @@ class Searches:
                     [call.name] * (is_new and not guard.bars(call.name))
                 )
                 continue
-            self._record.searches, searches = (self._record.searches or 0) + 1, searches + 1
+            self._record.loop.searches = (self._record.loop.searches or 0) + 1
+            searches = searches + 1
             named, need = self._request_of(call, state)
             searched = (
                 await self._searched(need, state)
@@ -102,7 +105,7 @@ class Searches:
         return carrier_of(state.mask).found(self._plan.policy, search, hidden)
 
 
-def result_text(call: Call, found: Names, guard: Guard, is_at_fault: bool) -> str:
+def result_text(call: Call, found: Names, guard: CallGuard, is_at_fault: bool) -> str:
     """What the model is told of a call that the client never sees."""
     if guard.bars(call.name):
         return f"Not run. For now you may call only: {', '.join(map(alias, guard.allowed or ()))}."

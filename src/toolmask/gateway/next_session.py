@@ -7,7 +7,7 @@ from toolmask.core.layout import Layout, Round
 from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.planner import Plan
 from toolmask.protocols.bridge import Bridge
 from toolmask.sessions.alignment import insertion_for
 
@@ -27,7 +27,7 @@ def session_of(
         turn="",
         calls=situation.tools.known(call.name for call in answer.calls),
         shown=mask.names,
-        artifact=record.artifact or "",
+        artifact=record.ranking.artifact or "",
         sent_at=int(situation.now),
         model=situation.model,
         reason=mask.reason,

@@ -19,10 +19,10 @@ from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer
 from toolmask.core.threads import in_thread
 from toolmask.gateway.delivery import Answer, Delivery
-from toolmask.gateway.planning import Plan, Planner
-from toolmask.gateway.preparing import Prepared, prepare
-from toolmask.gateway.recording import session_of
-from toolmask.gateway.searching import Searches, result_text
+from toolmask.gateway.next_session import session_of
+from toolmask.gateway.planner import Plan, Planner
+from toolmask.gateway.prepared_call import PreparedCall, prepare
+from toolmask.gateway.searches import Searches, result_text
 from toolmask.policy.actions import checks_every_call, next_action
 from toolmask.protocols.bridge import Bridge
 from toolmask.protocols.reply_bridge import ReplyBridge
@@ -41,7 +41,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class FinalAnswer:
     stand: Stand
     bridge: Bridge
     replies: ReplyBridge
@@ -50,7 +50,7 @@ class Outcome:
     left_out: Sequence[Call]
 
 
-class Calls:
+class ModelLoop:
     """Those of one request."""
 
     def __init__(self, plan: Plan, planner: Planner, delivery: Delivery, record: Record) -> None:
@@ -69,9 +69,9 @@ class Calls:
                 return call.protocol.joiner.joined_usage(usages, call.streams)
         return usages[-1] if usages else {}
 
-    async def until_answered(self) -> Outcome:
+    async def until_answered(self) -> FinalAnswer:
         policy, state = self.plan.policy, self.plan.state
-        self._record.first_list = state.mask.names
+        self._record.loop.first_list = state.mask.names
         while True:
             state, prepared = await self._prepared(state)
             try:
@@ -87,7 +87,7 @@ class Calls:
                 action = next_action(policy, state, answered)
                 if isinstance(action, Stand):
                     kept = [call for call in answer.calls if call not in refused]
-                    return Outcome(action, prepared.bridge, self._replies, kept, refused)
+                    return FinalAnswer(action, prepared.bridge, self._replies, kept, refused)
                 if not isinstance(action, Again):
                     message = f"the model's arguments for {refused[0].name} do not fit its schema"
                     raise RequestError(424, message)
@@ -99,7 +99,7 @@ class Calls:
     async def _afresh(self, state: State) -> Again:
         plan, state = await self._planner.afresh(self.plan, state, self._record)
         if plan is not self.plan:
-            self.plan, self._record.first_list = plan, state.mask.names
+            self.plan, self._record.loop.first_list = plan, state.mask.names
             self._searches = Searches(plan, self._planner.selector(plan.live), self._record)
         return Again(state)
 
@@ -116,7 +116,7 @@ class Calls:
                 history, answer, session, self._record, response_id=shown_id, is_whole=False
             )
 
-    async def _prepared(self, state: State) -> tuple[State, Prepared]:
+    async def _prepared(self, state: State) -> tuple[State, PreparedCall]:
         try:
             work = partial(prepare, self.plan, state, self._upstream, self._held)
             return state, await in_thread(work)
@@ -128,7 +128,7 @@ class Calls:
                 _log.error("the carrier failed with %s", type(error).__name__)
             return await self._prepared(action.state)
 
-    async def _attempt(self, state: State, prepared: Prepared) -> Answer:
+    async def _attempt(self, state: State, prepared: PreparedCall) -> Answer:
         self._note(state, prepared.bridge)
         self._delivery.begin(prepared.guard)
         self.attempts.append(Attempt(state, is_cut=True))
@@ -149,17 +149,19 @@ class Calls:
         """Before the call, since a stream's headers go out while it runs."""
         record, mask, plan = self._record, state.mask, self.plan
         record.shown = len(mask.names) if state.situation.tools.names else plan.request.offered
-        record.reason, record.model_calls = mask.reason, state.calls + 1
-        record.recoveries = state.recoveries or None
-        record.malformed_call = state.has_retried_malformed or None
-        record.dropped_fields = bridge.dropped
+        record.reason, record.loop.model_calls = mask.reason, state.calls + 1
+        record.loop.recoveries = state.recoveries or None
+        record.loop.malformed_call = state.has_retried_malformed or None
+        record.loop.dropped_fields = bridge.dropped
         is_dropped = bridge.call.drops_stale_thinking and not plan.call.drops_stale_thinking
-        record.thinking_dropped = is_dropped or None
-        record.carrier_fallback = None if state.fallback == "unfit" else state.fallback
-        record.carrier = mask.layout.carrier if mask.layout else None
-        record.tools_loaded = sum(len(r.loaded) for r in mask.rounds) if mask.rounds else None
+        record.loop.thinking_dropped = is_dropped or None
+        record.loop.carrier_fallback = None if state.fallback == "unfit" else state.fallback
+        record.loop.carrier = mask.layout.carrier if mask.layout else None
+        record.loop.tools_loaded = sum(len(r.loaded) for r in mask.rounds) if mask.rounds else None
 
-    def _failed(self, state: State, prepared: Prepared, error: RequestError) -> Answered | Failed:
+    def _failed(
+        self, state: State, prepared: PreparedCall, error: RequestError
+    ) -> Answered | Failed:
         if error.fault is Fault.MALFORMED_CALL and checks_every_call(self.plan.policy, state):
             return Answered(is_malformed=True)
         try:
@@ -184,7 +186,7 @@ class Calls:
         )
 
     async def _answered(
-        self, state: State, prepared: Prepared, answer: Answer
+        self, state: State, prepared: PreparedCall, answer: Answer
     ) -> tuple[Answered, list[Call]]:
         """With the calls that the client is not to get."""
         guard, bridge = prepared.guard, prepared.bridge
@@ -209,7 +211,7 @@ class Calls:
         sees_nothing = self._searches.sees_nothing(state)
         return Answered(names, wanted, is_final, blocks=blocks, sees_nothing=sees_nothing), hidden
 
-    async def _is_malformed(self, answer: Answer, prepared: Prepared) -> bool:
+    async def _is_malformed(self, answer: Answer, prepared: PreparedCall) -> bool:
         if not prepared.guard.checks_all:
             return False
         if answer.stop == "malformed" or (

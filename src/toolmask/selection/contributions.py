@@ -6,8 +6,8 @@ import numpy as np
 
 from toolmask.core.conversation import Conversation
 from toolmask.selection.artifact import Artifact
-from toolmask.selection.catalog import Catalog
 from toolmask.selection.signals import SIGNALS, read_signals
+from toolmask.selection.tool_index import ToolIndex
 
 # Signals that measure nearly the same have weights that offset each other, so they are told as one.
 _GROUPS = {
@@ -32,7 +32,7 @@ _LEARNED = "learned"
 def contributions(
     artifact: Artifact,
     conversation: Conversation,
-    catalog: Catalog,
+    catalog: ToolIndex,
     ranking: Sequence[tuple[str, float]],
 ) -> dict[str, dict[str, float]]:
     """For each tool: how far each signal sets its log probability from the catalog's mean."""

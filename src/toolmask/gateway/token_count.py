@@ -10,12 +10,12 @@ from toolmask.core.keys import key_name
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
 from toolmask.gateway.gateway import Gateway
-from toolmask.gateway.live import LiveRelease
-from toolmask.gateway.planning import Planner
-from toolmask.gateway.preparing import prepare
+from toolmask.gateway.live_releases import LiveRelease
+from toolmask.gateway.planner import Planner
+from toolmask.gateway.prepared_call import prepare
 from toolmask.gateway.request import ClientRequest
 from toolmask.models.names import foundation_id
-from toolmask.protocols import counting
+from toolmask.protocols import count_requests
 from toolmask.protocols.base import Address
 from toolmask.protocols.bridge import ModelCall
 from toolmask.transports.http import Outgoing
@@ -45,7 +45,7 @@ async def count_tokens(
 ) -> tuple[Json, bool]:
     """The reply, and whether its count is our estimate because the service has none."""
     planner, asked = gateway.planner, call.protocol
-    protocol, body = await in_thread(lambda: counting.counted_request(asked, call.body))
+    protocol, body = await in_thread(lambda: count_requests.counted_request(asked, call.body))
     live = await planner.releases.of(key_name(caller_key))
     model = planner.models.admitted(call.model, live.release.models)
     call = replace(call, model=model, alias=planner.models.alias(model))
@@ -55,9 +55,11 @@ async def count_tokens(
     if reply := await _counted_by_service(planner, counted):
         with reading_reply():
             is_own = counted.route and counted.route.protocol is asked
-            return reply if is_own else counting.count_reply(asked, counting.count_in(reply)), False
-    count = counted.estimate or await in_thread(lambda: counting.estimate(body))
-    return counting.count_reply(asked, count), True
+            return reply if is_own else count_requests.count_reply(
+                asked, count_requests.count_in(reply)
+            ), False
+    count = counted.estimate or await in_thread(lambda: count_requests.estimate(body))
+    return count_requests.count_reply(asked, count), True
 
 
 async def _with_tools_hidden(
@@ -78,7 +80,7 @@ async def _with_tools_hidden(
         return None
     bridge, route = prepared.bridge, prepared.route
     sent = replace(plan.call, protocol=route.protocol, headers=bridge.headers)
-    body = counting.prompt_of(route.protocol, bridge.body, bridge.is_translated)
+    body = count_requests.prompt_of(route.protocol, bridge.body, bridge.is_translated)
     size = added.tokens + situation.prompt.tokens
     return _Counted(sent, body, route if body else None, size)
 
@@ -92,7 +94,7 @@ async def _counted_by_service(planner: Planner, counted: _Counted) -> Json | Non
     sent = foundation_id(call.model if sent.startswith("arn:") else sent)
     to = Address(call.protocol, sent, await planner.models.profile(call.model))
     content, headers = await in_thread(
-        lambda: counting.count_request(call, counted.body, route.protocol, to)
+        lambda: count_requests.count_request(call, counted.body, route.protocol, to)
     )
     try:
         request = Outgoing(route.counting, sent, content, headers, call.credentials)

@@ -7,22 +7,22 @@ from toolmask.carriers.registry import carrier_of, footprint
 from toolmask.core.actions import State
 from toolmask.core.errors import Fault, InputError
 from toolmask.core.json_data import Json
-from toolmask.gateway.guard import Guard
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.guard import CallGuard
+from toolmask.gateway.planner import Plan
 from toolmask.policy.actions import checks_every_call
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.upstreams.upstream import Route, Upstream
 
 
 @dataclass(frozen=True, slots=True)
-class Prepared:
+class PreparedCall:
     route: Route
     bridge: Bridge
-    guard: Guard
+    guard: CallGuard
     curable: set[Fault]
 
 
-def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) -> Prepared:
+def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) -> PreparedCall:
     """Raises InputError, also if the carrier would lose something of the request."""
     request, carrier, tools = plan.request, carrier_of(state.mask), state.situation.tools
     call = replace(plan.call, avoided=plan.call.avoided | state.avoided)
@@ -38,7 +38,7 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
         bridge.dropped or call.protocol.loses_by_translation(call.body, call.own_headers)
     ):
         raise InputError("the request cannot be translated whole")
-    guard = Guard(
+    guard = CallGuard(
         tools=tools,
         finder=offer.finder.name if offer.finder else None,
         checked=bridge.unenforced.intersection(tools.names).union(offer.checked),
@@ -52,7 +52,7 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
         curable.add(Fault.NO_ROUTE)
     if (request.offered or request.demands.left_alone) and not drops:
         curable.add(Fault.STALE_THINKING)
-    return Prepared(route, bridge, guard, curable)
+    return PreparedCall(route, bridge, guard, curable)
 
 
 def _voids_thinking(state: State, call: ModelCall) -> bool:

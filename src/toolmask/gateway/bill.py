@@ -6,8 +6,8 @@ from toolmask.carriers.registry import footprint
 from toolmask.core.model import Usage
 from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
-from toolmask.gateway.calling import Attempt
-from toolmask.gateway.planning import Plan
+from toolmask.gateway.model_loop import Attempt
+from toolmask.gateway.planner import Plan
 
 
 def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
@@ -49,22 +49,23 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     # The service reports nothing for a call that was cut, but its prompt is billed all the same.
     cut = sum(price for price, attempt in zip(prices, attempts, strict=True) if attempt.is_cut)
     if cut and (cost := profile.dollars(cut, situation.prompt.tokens)) is not None:
-        record.cost_usd, record.cost_estimated = round((record.cost_usd or 0) + cost, 8), True
+        record.bill.cost_usd = round((record.bill.cost_usd or 0) + cost, 8)
+        record.bill.cost_estimated = True
     return reported[0][1].input_tokens if reported else 0
 
 
 def _enter(plan: Plan, used: Usage, last: Usage, baseline_dollars: float, record: Record) -> None:
     """`used` is the usage of all the calls, and `last` that of the last."""
     profile = plan.call.profile
-    record.input_tokens, record.output_tokens = used.input_tokens, used.output_tokens
-    record.cache_read_tokens = used.cache_read_tokens
-    record.cache_write_tokens = used.cache_write_tokens
+    record.bill.input_tokens, record.bill.output_tokens = used.input_tokens, used.output_tokens
+    record.bill.cache_read_tokens = used.cache_read_tokens
+    record.bill.cache_write_tokens = used.cache_write_tokens
     cost = profile.dollars(_billed(used, profile), last.input_tokens, used.output_tokens)
     if cost is None:
         return
-    record.cost_usd = round(cost, 8)
+    record.bill.cost_usd = round(cost, 8)
     if plan.state.situation.tools.names and not plan.policy.rules.policy.shows_all:
-        record.estimated_saving_usd = round(baseline_dollars - cost, 8)
+        record.bill.estimated_saving_usd = round(baseline_dollars - cost, 8)
 
 
 def _usage(plan: Plan, attempt: Attempt) -> Usage | None:
