@@ -31,7 +31,7 @@ def _own_key(minute: int) -> str:
 
 @lru_cache(maxsize=1024)
 def _identify(token: str, minute: int) -> tuple[str, str]:
-    """The key's name, and the identifier of its usage plan. A refusal is never cached."""
+    """Gives the key's name, and the identifier of its usage plan. A refusal is never cached."""
     if named := _NAMED_KEY.fullmatch(token):
         found = _client("dynamodb").get_item(
             TableName=os.environ["KEY_TABLE"], Key={"name": {"S": named[1]}}, ConsistentRead=True

@@ -65,7 +65,7 @@ def _end(context: dict[str, Any], http_response: Any = None, **_: object) -> Non
 
 
 def forget_settings() -> None:
-    """The next client looks for credentials and a region afresh."""
+    """Makes the next client look for credentials and a region afresh."""
     _session_for.cache_clear()
 
 
@@ -91,7 +91,7 @@ def aws_setting(name: str) -> str | None:
 
 
 def ca_bundle() -> str | None:
-    """The certificates that boto3 would trust, if not the usual ones."""
+    """Gives the certificates that boto3 would trust, if not the usual ones."""
     return aws_setting("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
 
 

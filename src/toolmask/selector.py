@@ -88,7 +88,7 @@ class Selector:
         recommender: TextModel | None = None,
         counts: Counts | None = None,
     ) -> "Selector":
-        """From a folder that `toolmask train` wrote. Only `less-is-more` asks a `recommender`."""
+        """Loads a folder that `toolmask train` wrote. Only `less-is-more` asks a `recommender`."""
         artifact = read_artifact(Path(path))
         return cls(
             artifact=artifact, encoder_dir=encoder_dir, recommender=recommender, counts=counts
@@ -116,7 +116,7 @@ class Selector:
         return self.select_from(messages, definitions, offered, always, self.counts)
 
     def explain(self, messages: Any, tools: Any) -> dict[str, dict[str, float]]:
-        """For each tool, what each signal adds to its log probability, against the average tool."""
+        """Tells what each signal adds to each tool's log probability, against the average tool."""
         conversation = (
             messages if isinstance(messages, Conversation) else read_conversation(messages)
         )

@@ -265,7 +265,7 @@ class Settings:
 
     @classmethod
     def among(cls, values: Mapping[str, Any]) -> "Settings":
-        """From those of a command's options that are settings, and were given."""
+        """Builds settings from those of a command's options that were given."""
         return cls(**{name: values[name] for name in SETTINGS if values.get(name) is not None})
 
     @classmethod
@@ -293,7 +293,7 @@ def variable(name: str) -> str:
 
 
 def variables(**texts: str) -> dict[str, str]:
-    """For a deployment's environment. A value may be a placeholder, so only names are checked."""
+    """Writes a deployment's environment. Values may be placeholders, so only names are checked."""
     return {variable(SETTINGS[name].name): text for name, text in texts.items() if text}
 
 

@@ -50,7 +50,7 @@ class Dashboard(Construct):
             )
 
     def _basic(self, alarms: Sequence[cloudwatch.IAlarm]) -> None:
-        """What it has no metric for, it asks the log."""
+        """Builds the widgets that ask the log for what has no metric."""
         signals = self._signals
 
         def graph(title: str, *metrics: Metric) -> cloudwatch.GraphWidget:

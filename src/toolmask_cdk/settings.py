@@ -27,7 +27,7 @@ class Settings:
         return self.choice(name, ("true", "false"), str(default)) == "true"
 
     def matching(self, name: str, pattern: str, expected: str, default: str = "") -> str:
-        """Empty if it is not set and has no default."""
+        """Reads a setting that must match. It is empty if it is not set and has no default."""
         value = self.text(name, default)
         if (value or default) and not re.fullmatch(pattern, value):
             raise invalid(name, value, f"give {expected}")
@@ -39,7 +39,7 @@ class Settings:
         return value
 
     def refuse(self, names: Collection[str], needed: str) -> None:
-        """Those that this form of the stack would ignore."""
+        """Refuses the settings that this form of the stack would ignore."""
         for name in names:
             if self.text(name):
                 raise SetupError(f"-c {name} needs {needed}")
@@ -55,7 +55,7 @@ class Settings:
         return int(self.matching(name, r"[1-9]\d{0,11}", "a whole number above 0", str(default)))
 
     def refuse_unknown(self) -> None:
-        """Once all have been read. CDK's own settings have punctuation in their names."""
+        """Refuses what is left once all are read. CDK's own names have punctuation."""
         for name in self._context:
             is_ours = re.fullmatch(r"\w+", name) or _plain(name) in map(_plain, self._known)
             if is_ours and name not in self._known:

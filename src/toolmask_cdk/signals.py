@@ -50,7 +50,7 @@ class Signals:
     api: apigateway.RestApi
 
     def duration(self, statistic: str, label: str | None = None) -> cloudwatch.Metric:
-        """Of a whole request, in milliseconds."""
+        """Gives the time of a whole request, in milliseconds."""
         metric = self.backend.duration or self.api.metric_latency()
         return metric.with_(statistic=statistic, label=label)
 

@@ -14,7 +14,7 @@ from toolmask.core.tool import Names
 
 @dataclass(frozen=True, slots=True)
 class Footprint:
-    """What the tools add to a prompt, in tokens, and how the prompt cache will see that."""
+    """Holds what the tools add to a prompt, in tokens, and how the prompt cache will see that."""
 
     tokens: int
     leading: int
@@ -32,7 +32,7 @@ class Footprint:
 
 
 class ListPolicy(Protocol):
-    """What a carrier may ask of the policy. `MaskPolicy` explains each."""
+    """Holds what a carrier may ask of the policy. `MaskPolicy` explains each."""
 
     @property
     def trims_definitions(self) -> bool: ...

@@ -13,7 +13,7 @@ class ToolReference(Appending):
     name, protocols, defers = "tool_reference", ("messages",), True
 
     def can_load_ahead(self, situation: Situation) -> bool:
-        """That takes a call of our own, at the start of the model's turn."""
+        """Loading ahead takes a call of our own, which cannot come before the model's thinking."""
         return super().can_load_ahead(situation) and not situation.must_open_with_thinking
 
     def turns(self, load: Load) -> Iterator[Turn]:

@@ -47,7 +47,7 @@ class Deployment:
                 raise InputError(f"{pattern!r} is none of the stack's models: {', '.join(allowed)}")
 
     def selector(self, version: str | None) -> Selector:
-        """As a function would load it. With no version, what the agent falls back on."""
+        """Loads a version as a function would. With none, it loads what the agent falls back on."""
         if version := version or self.releases.inherited().version:
             return self.releases.load(version, _open)
         return _open(self.stack.outputs.get("DeployedArtifact"))

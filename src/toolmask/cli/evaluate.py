@@ -150,7 +150,7 @@ def evaluate_command(
 
 
 def _with_own_options(command: str) -> str:
-    """Those of this run that a gateway needs, to do as the replay did."""
+    """Adds the options of this run that a gateway needs in order to do as the replay did."""
     if not command.startswith("toolmask serve"):
         return command
     context = click.get_current_context()

@@ -24,7 +24,7 @@ def say(message: str) -> None:
 
 
 def progress(items: Sequence[T], label: str) -> Iterable[T]:
-    """A bar on a terminal; elsewhere, the label alone."""
+    """Shows a bar on a terminal, and elsewhere the label alone."""
     with click.progressbar(items, label=label, file=sys.stderr) as bar:
         yield from bar
 

@@ -27,7 +27,7 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[F], F]:
 
 
 def setting_options(*names: str) -> Callable[[F], F]:
-    """The options for these fields of `Settings`."""
+    """Gives the options for these fields of `Settings`."""
     return lambda command: with_options(command, *map(setting_option, names))
 
 
@@ -51,7 +51,7 @@ def setting_option(name: str, explanation: str = "") -> Callable[[F], F]:
 
 
 def with_options(command: F, *options: Callable[[F], F]) -> F:
-    """As if they stood above the command, in this order."""
+    """Adds options as if they stood above the command, in this order."""
     for decorate in reversed(options):
         command = decorate(command)
     return command

@@ -28,7 +28,7 @@ def serve(**options: Any) -> None:
 
 
 def make_app(*arguments: str, **timing: Any) -> "ASGIApp":
-    """The app that `toolmask serve ARGUMENTS` would run. `timing` is as for `build_app`."""
+    """Gives the app that `toolmask serve ARGUMENTS` would run. `timing` is as for `build_app`."""
     with needing("serve"):
         from toolmask.server.factory import build_app
     with serve.make_context("serve", list(arguments)) as context:

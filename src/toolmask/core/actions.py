@@ -14,7 +14,7 @@ Fallback = Literal["unfit", "refused", "ignored", "spent"]
 
 @dataclass(frozen=True, slots=True)
 class State:
-    """Before a model call."""
+    """Holds all that is known of a request before one of its model calls."""
 
     situation: Situation
     mask: Mask

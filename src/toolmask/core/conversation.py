@@ -28,13 +28,13 @@ class Conversation:
 
     @property
     def turn_start(self) -> int:
-        """The position of the last user message, or 0 if there is none."""
+        """Gives the position of the last user message, or 0 if there is none."""
         positions = reversed(range(len(self.messages)))
         return next((i for i in positions if self.messages[i].role == "user"), 0)
 
     @property
     def request(self) -> str:
-        """The text of the last user message."""
+        """Gives the text of the last user message."""
         message = self.messages[self.turn_start]
         return message.text if message.role == "user" else ""
 
@@ -44,7 +44,7 @@ class Conversation:
 
     @property
     def answers(self) -> list[tuple[str, ...]]:
-        """The calls of each message that has any."""
+        """Gives the calls of each message that has any."""
         return [message.calls for message in self.messages if message.calls]
 
     @property
@@ -53,7 +53,7 @@ class Conversation:
 
     @property
     def turn_calls(self) -> list[str]:
-        """The calls made since the last user message."""
+        """Gives the calls made since the last user message."""
         return [name for message in self.messages[self.turn_start :] for name in message.calls]
 
     @property
@@ -61,7 +61,7 @@ class Conversation:
         return self.messages[-1].failed
 
     def steps(self, start: int = 0) -> Iterator[tuple["Conversation", str]]:
-        """Each call from message `start` on, with all that a selector would have seen before it."""
+        """Yields each call from message `start` on, with all that a selector saw before it."""
         for position in range(max(start, 1), len(self.messages)):
             for name in self.messages[position].calls:
                 yield Conversation(self.messages[:position]), name

@@ -23,7 +23,7 @@ def summed(earlier: Any, later: Any) -> Any:
 
 
 def filled(**fields: Any) -> Json:
-    """Without those that are unset or empty. Zero is a value."""
+    """Gives the fields that are set and not empty. Zero is a value."""
     return {name: value for name, value in fields.items() if value or type(value) in (int, float)}
 
 

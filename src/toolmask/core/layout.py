@@ -8,7 +8,7 @@ from toolmask.core.tool import Names
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Of an answer that held a search. Unless it is hidden, the client sends it back."""
+    """Outlines one block of an answer that held a search. The client has it unless it is hidden."""
 
     kind: str
     length: int = 0
@@ -25,7 +25,7 @@ class Block:
 
 @dataclass(frozen=True, slots=True)
 class Round:
-    """One model call."""
+    """Holds what the gateway added around one model call."""
 
     loaded: Names = ()
     """The tools that were added just before it."""

@@ -52,7 +52,7 @@ class Logged:
 
 
 def prefix_identities(conversation: Conversation) -> list[int]:
-    """A hash of the first message, of the first two, and so on."""
+    """Gives a hash of the first message, of the first two, and so on."""
     running, identities = hashlib.blake2b(digest_size=8), []
     for message in conversation.messages:
         # Instructions often hold the time, and so differ between the calls of one conversation.

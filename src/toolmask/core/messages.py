@@ -221,7 +221,7 @@ def as_events(reply: Reply) -> Iterator[Event]:
 
 
 def assembled(events: Iterable[Event]) -> Reply | None:
-    """None if the stream was cut."""
+    """Puts a stream's events together as a reply, or gives None if the stream was cut."""
     parts = []
     for event in events:
         if isinstance(event, PartEnd):

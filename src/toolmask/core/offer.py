@@ -10,7 +10,7 @@ from toolmask.core.tool import Names
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """What is due before one round of an answer. Its names are those that the upstream sees."""
+    """Holds what is due before one round of an answer. Its names are the upstream's."""
 
     names: Names
     """The tools to load."""

@@ -2,5 +2,5 @@
 
 
 def printable(text: str) -> str:
-    """Someone else's text, unable to steer a terminal."""
+    """Makes someone else's text unable to steer a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

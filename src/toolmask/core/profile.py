@@ -6,7 +6,7 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class ModelProfile:
-    """The defaults are for an unknown model: each errs toward leaving the request as it is."""
+    """Describes a model. The defaults err toward leaving a request as it is."""
 
     is_known: bool = False
     input_price: float | None = None
@@ -40,24 +40,24 @@ class ModelProfile:
 
     @property
     def output_factor(self) -> float:
-        """An output token's price in input tokens."""
+        """Gives an output token's price in input tokens."""
         return self.output_price / self.input_price if self.input_price and self.output_price else 5
 
     def for_an_hour(self) -> "ModelProfile":
-        """On the terms of cache points that last that long."""
+        """Gives the profile on the terms of cache points that last an hour."""
         if self.cache_points != "anywhere":
             return self
         return replace(self, cache_seconds=3600, cache_write=2.0)
 
     def billed(self, tokens: int, cached: int = 0) -> float:
-        """A prompt's cost in plain input tokens, if all but its cached start is written."""
+        """Gives a prompt's cost in plain input tokens, if all but its cached start is written."""
         if tokens < self.cache_minimum:
             return tokens
         cached = cached if cached >= self.cache_minimum else 0
         return self.cache_read * cached + self.cache_write * (tokens - cached)
 
     def surcharge(self, prompt_tokens: int) -> float:
-        """How many times more each token of a prompt this long costs."""
+        """Gives how many times more each token of a prompt this long costs."""
         is_long = self.long_prompt_tokens is not None and prompt_tokens > self.long_prompt_tokens
         return self.long_prompt_factor if is_long else 1
 

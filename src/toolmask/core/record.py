@@ -43,7 +43,7 @@ class RankingLog:
 
 @dataclass(slots=True)
 class LoopLog:
-    """What happened in the request's model calls."""
+    """Holds what happened in the request's model calls."""
 
     missed: list[str] = field(default_factory=list)
     unmasked_calls: int | None = None
@@ -63,7 +63,7 @@ class LoopLog:
 
 @dataclass(slots=True)
 class BillLog:
-    """What all the model calls cost."""
+    """Holds what all the model calls cost."""
 
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -76,7 +76,7 @@ class BillLog:
 
 @dataclass(slots=True)
 class FaultLog:
-    """What went wrong beside the request itself."""
+    """Holds what went wrong beside the request itself."""
 
     store_error: str | None = None
     cache_error: str | None = None
@@ -88,7 +88,7 @@ class FaultLog:
 
 @dataclass(slots=True)
 class Trace:
-    """What X-Ray is told, beside the logged fields."""
+    """Holds what X-Ray is told, beside the logged fields."""
 
     header: str = field(default="")
     started_at: float = field(default_factory=time.time)

@@ -21,7 +21,7 @@ class Release:
     NO_LIMIT: ClassVar[float] = -1
 
     def over(self, default: "Release") -> "Release":
-        """An agent's, with the default's for whatever it does not set."""
+        """Gives an agent's release, with the default's values for whatever it does not set."""
         rollout = self if self.policy or self.share < 1 else default
         return replace(
             self,

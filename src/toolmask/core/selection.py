@@ -74,7 +74,7 @@ class Selection:
 
     @property
     def is_ranked(self) -> bool:
-        """Whether the ranking can be trusted, even if every tool is shown."""
+        """Tells whether the ranking can be trusted, even if every tool is shown."""
         return self.reason in (Reason.SHORTLIST, Reason.SMALL_CATALOG)
 
     @classmethod

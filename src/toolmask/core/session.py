@@ -20,7 +20,7 @@ class HeldAnswer:
     """The last signature once more, where the end of a stream gives it in another form."""
 
     def followed_by(self, rest: "HeldAnswer") -> "HeldAnswer":
-        """The whole of an answer that the model finished in a later request."""
+        """Gives the whole of an answer that the model finished in a later request."""
         calls, signatures = self.calls + rest.calls, self.signatures + rest.signatures
         return HeldAnswer(self.text + rest.text, calls, signatures, rest.reissued)
 
@@ -41,7 +41,7 @@ class Session:
 
 @dataclass(frozen=True, slots=True)
 class Recalled:
-    """What is known of a conversation when its next request comes."""
+    """Holds what is known of a conversation when its next request comes."""
 
     session: Session | None = None
     is_edited: bool = False

@@ -53,7 +53,7 @@ def _too_deep(source: str) -> InputError:
 
 
 def plain(value: Any) -> Any:
-    """An SDK's pydantic object, such as an OpenAI message or an MCP tool, as a dict."""
+    """Turns an SDK's pydantic object, such as an OpenAI message or an MCP tool, into a dict."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json", by_alias=True, exclude_none=True)
     return value
@@ -67,24 +67,24 @@ def expect(value: object, kind: type[T], where: str) -> T:
 
 
 def optional(value: object, kind: type[T], where: str) -> T:
-    """Like `expect`, but null or absent reads as empty."""
+    """Checks a value's type as `expect` does, but reads null or absent as empty."""
     return kind() if value is None else expect(value, kind, where)
 
 
 def objects(values: object, where: str) -> Iterator[tuple[Json, str]]:
-    """Each object of an optional array, with its place."""
+    """Yields each object of an optional array, with its place."""
     for index, value in enumerate(optional(values, list, where)):
         place = f"{where}[{index}]"
         yield expect(plain(value), dict, place), place
 
 
 def typed(fields: Json, name: str, kind: type[T], where: str = "") -> T:
-    """A field that must be there."""
+    """Reads a field that must be there."""
     return expect(fields.get(name), kind, f"{where}.{name}" if where else name)
 
 
 def given(fields: Json, name: str, kind: type[T], where: str = "") -> T:
-    """A field that reads as empty if it is null or absent."""
+    """Reads a field that counts as empty if it is null or absent."""
     return optional(fields.get(name), kind, f"{where}.{name}" if where else name)
 
 
@@ -95,13 +95,13 @@ def number(fields: Json, name: str) -> Any:
 
 
 def strings(values: object, where: str) -> tuple[str, ...]:
-    """Of an optional array, or of one string."""
+    """Reads an optional array of strings, or one string."""
     listed = [values] if isinstance(values, str) else optional(values, list, where)
     return tuple(expect(value, str, f"each of {where}") for value in listed)
 
 
 def json_object(text: str) -> Json | None:
-    """A call's arguments, or None if they are no object. A call with none may be blank."""
+    """Gives a call's arguments, or None if they are no object. A call with none may be blank."""
     try:
         value = parse_json(text.strip() or "{}", "arguments")
     except InputError:
@@ -110,5 +110,5 @@ def json_object(text: str) -> Json | None:
 
 
 def quoted(value: object) -> str:
-    """A caller's value, fit for a one-line message."""
+    """Gives a caller's value, fit for a one-line message."""
     return repr(value[:80] if isinstance(value, str) else value)[:80]

@@ -18,7 +18,7 @@ FOUND_TOOLS = 10
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """What a small model's context has left for tools, in that model's kind of token."""
+    """Holds what a small model's context has left for tools, in that model's kind of token."""
 
     room: int
     sizes: Mapping[str, int]
@@ -26,7 +26,7 @@ class Window:
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    """What is known of a conversation's earlier steps."""
+    """Holds what is known of a conversation's earlier steps."""
 
     answers: int
     previous: Step | None
@@ -74,14 +74,14 @@ class Situation:
 
     @property
     def is_cached(self) -> bool:
-        """Whether the last step's prompt should still be in the cache."""
+        """Tells whether the last step's prompt should still be in the cache."""
         last = self.past.previous
         is_recent = last and self.now - last.sent_at < self.profile.cache_seconds
         return bool(last and is_recent and last.model == self.model)
 
     @property
     def will_think(self) -> bool:
-        """Whether the answer is expected to hold reasoning that a change of list would void."""
+        """Tells whether the answer should hold reasoning that a change of list would void."""
         asked, binds = self.demands.thinking, self.profile.binds_thinking
         thinks = asked != "off" or self.profile.thinking == "always"
         return thinks and (asked in ("on", "budget") if binds is None else binds)

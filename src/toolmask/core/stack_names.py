@@ -13,5 +13,5 @@ def stack_name(stage: str) -> str:
 
 
 def parameter_name(stage: str) -> str:
-    """Where a gateway in someone else's stack keeps its outputs."""
+    """Names the parameter in which a gateway in someone else's stack keeps its outputs."""
     return f"/toolmask/{stage}"

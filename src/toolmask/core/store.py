@@ -40,20 +40,20 @@ class Step:
 
 class SessionStore(Protocol):
     def add(self, key: str, step: Step) -> None:
-        """In place of one with the same key and position. Raises LimitError if it is too large."""
+        """Replaces any step at that key and position. Raises LimitError if it is too large."""
 
     def steps(self, key: str, limit: int = RECENT_STEPS, position: int | None = None) -> list[Step]:
-        """The last ones that have not expired, in order; or the one at `position`."""
+        """Gives the last steps that have not expired, in order, or the one at `position`."""
 
 
 class Journal(Protocol):
     """Numbered entries under a key. Whoever writes them gives them a format."""
 
     def put(self, key: str, position: int, content: bytes, seconds: int) -> None:
-        """In place of one with the same key and position. It is kept for `seconds`."""
+        """Replaces any entry at that key and position, and keeps it for `seconds`."""
 
     def newest(self, key: str, limit: int, after: int = 0) -> list[tuple[int, bytes]]:
-        """The last ones past the position `after` that have not expired, in order."""
+        """Gives the last entries past the position `after` that have not expired, in order."""
 
 
 class Store(SessionStore, Journal, Protocol):

@@ -25,7 +25,7 @@ class Tool:
 
 
 def alias(name: str) -> str:
-    """A valid name as it is. Any other gets a hash, so aliases are stable and do not collide."""
+    """Leaves a valid name as it is. Any other gets a hash, so aliases are stable and distinct."""
     if _VALID.fullmatch(name):
         return name
     readable = re.sub(
@@ -35,7 +35,7 @@ def alias(name: str) -> str:
 
 
 def server_of(name: str) -> str:
-    """As clients name MCP tools: `server__tool` or `mcp__server__tool`. Else empty."""
+    """Gives the MCP server in `server__tool` or `mcp__server__tool`, or else nothing."""
     return name.removeprefix("mcp__").rpartition("__")[0]
 
 
@@ -52,12 +52,12 @@ class ToolSet:
         self._places = {name: place for place, name in enumerate(self.names)}
 
     def in_order(self, *groups: Iterable[str]) -> Names:
-        """The offered tools among these, in the caller's order."""
+        """Gives the offered tools among these, in the caller's order."""
         wanted = {name for group in groups for name in group if name in self.by_name}
         return tuple(sorted(wanted, key=self._places.__getitem__))
 
     def known(self, names: Iterable[str]) -> Names:
-        """A name that is no tool's could be any text, and text is never stored or logged."""
+        """Keeps the names of offered tools. Any other could be text, which is never stored."""
         return tuple(name for name in names if name in self.by_name)
 
     def is_whole(self, names: Collection[str]) -> bool:

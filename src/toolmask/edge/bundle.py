@@ -53,7 +53,7 @@ def _add_code(folder: Path) -> None:
 
 
 def _add_wheels(root: Path, python: str, machine: str) -> None:
-    """Into one folder for all Pythons, with a list of each one's own."""
+    """Downloads the wheels of all Pythons into one folder, with a list of each one's own."""
     tags = [f"manylinux_2_{minor}" for minor in range(_JETPACK_6_GLIBC, _OLDEST_GLIBC - 1, -1)]
     with tempfile.TemporaryDirectory(dir=root.parent) as scratch:
         (wanted := Path(scratch, "pins.txt")).write_text(_pins(python, machine))

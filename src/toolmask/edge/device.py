@@ -70,7 +70,7 @@ class Device:
 
 
 def _check(release: Path) -> None:
-    """In the release's own code and Python, with the device's settings."""
+    """Tries a release in its own code and Python, with the device's settings."""
     done = subprocess.run([release / LAUNCHER, "edge", "check"], capture_output=True, text=True)
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2].removeprefix("Error: ")

@@ -39,7 +39,7 @@ class InstalledReleases:
 
     @contextmanager
     def changing(self) -> Iterator[None]:
-        """One change at a time. Afterwards only the linked releases are left."""
+        """Allows one change at a time. Afterwards only the linked releases are left."""
         umask = os.umask(0o022)  # The service runs as another user.
         try:
             self._folder.mkdir(parents=True, exist_ok=True)

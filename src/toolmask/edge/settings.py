@@ -25,7 +25,7 @@ def changed_settings(text: str, changes: Mapping[str, str]) -> str:
 
 
 def variables(path: Path) -> dict[str, str]:
-    """As systemd reads them: a value is the rest of its line, unless it is quoted."""
+    """Reads variables as systemd does: a value is the rest of its line, unless it is quoted."""
     found = {}
     for name, value in _LINE.findall(read_settings(path)):
         try:
@@ -52,7 +52,7 @@ def read_settings(path: Path) -> str:
 
 
 def write_settings(path: Path, text: str) -> None:
-    """For its owner alone, since it may hold keys."""
+    """Writes the file for its owner alone, since it may hold keys."""
     (new := path.with_name(f".{path.name}")).touch(0o600)
     new.write_text(text, "utf-8")
     new.replace(path)

@@ -32,7 +32,7 @@ class ModelAnswer:
 
 
 class Answers:
-    """Each under a hash of all that it depends on, so that two runs never mix."""
+    """Keeps each answer under a hash of all that it depends on, so that two runs never mix."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path

@@ -59,7 +59,7 @@ def ask(
     answers: Answers,
     progress: Progress,
 ) -> ModelReport:
-    """One arm at a time, and in the logs' order, so that the server's cache works as in life."""
+    """Asks one arm at a time, in the logs' order, so that the server's cache works as in life."""
     upstream = connect(asking.settings.upstream, asking.settings.upstream_key)
     count = min(asking.cold, len(questions))
     spread = [questions[(2 * i + 1) * len(questions) // (2 * count)] for i in range(count)]

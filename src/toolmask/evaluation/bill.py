@@ -62,7 +62,7 @@ class Bill:
 
 @dataclass(frozen=True, slots=True)
 class Served:
-    """What `cheapest` made of one request."""
+    """Holds what `cheapest` made of one request."""
 
     missed: Names
     extra_calls: int
@@ -83,7 +83,7 @@ class _Run:
         """What a token of the tools cost at the last call, in dollars."""
 
     def call(self, moment: Moment, now: float, own: CacheDepth) -> Served:
-        """As if the model asked for each tool that it lacked, and the first search found it."""
+        """Bills a request as if the model asked for each tool that it lacked, and found it."""
         recalled = Recalled(self._session if moment.situation.past.answers else None)
         situation = moment.recalling(recalled=recalled, now=now)
         account, called = self._accounts[situation.model, situation.tools.digest], moment.called
@@ -188,7 +188,7 @@ class Biller:
 
     @property
     def tool_price(self) -> float:
-        """What a token of the tools costs today, at the last call."""
+        """Gives what a token of the tools costs today, at the last call."""
         return next(iter(self._runs.values()))[TODAY].tool_price
 
     def bill(self) -> Bill:

@@ -97,7 +97,7 @@ def learning_chart(parent: Element, points: Sequence[tuple[int, float]]) -> None
 
 
 def transition_graph(parent: Element, edges: Sequence[tuple[str | None, str, int]]) -> None:
-    """The most used tools twice over, with a line from each to those that came next."""
+    """Draws the most used tools twice, with a line from each to those that came next."""
     uses: Counter[str] = Counter()
     for _, tool, count in edges:
         uses[tool] += count

@@ -39,7 +39,7 @@ def share(hits: Sequence[bool], conversations: Sequence[int]) -> Estimate:
 
 
 def _clustered(values: Sequence[float], conversations: Sequence[int]) -> tuple[float, float]:
-    """The mean, and its variance when whole conversations are what is sampled."""
+    """Gives the mean, and its variance when whole conversations are what is sampled."""
     value = float(np.mean(values))
     residuals = np.bincount(conversations, np.array(values, float) - value)
     return value, float(residuals @ residuals) / len(values) ** 2

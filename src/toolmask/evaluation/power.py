@@ -19,7 +19,7 @@ _TOTALS = (("VDD_IN",), ("VIN",), ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"))
 
 
 def watts(line: str) -> float | None:
-    """From each rail's first figure, which is the present one."""
+    """Reads each rail's first figure, which is the present one."""
     rails = {name: max(int(milliwatts), 0) for name, milliwatts in _RAIL.findall(line)}
     total = next((names for names in _TOTALS if rails.keys() >= set(names)), None)
     return sum(rails[name] for name in total) / 1000 if total else None

@@ -29,7 +29,7 @@ class Question:
     """The tools that the log's model called here."""
 
     def body(self) -> Json:
-        """In OpenAI's form, whatever the log's was."""
+        """Gives the request in OpenAI's form, whatever the log's was."""
         return as_chat_request(self.before, self.tools)
 
 

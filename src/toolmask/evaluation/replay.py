@@ -34,7 +34,7 @@ _RECENT_CATALOGS = 100
 
 @dataclass(frozen=True, slots=True)
 class Terms:
-    """What a replay assumes, where the logs do not say or are overruled."""
+    """Holds what a replay assumes, where the logs do not say or are overruled."""
 
     rules: Rules = field(default_factory=Rules)
     tools: list[Any] | None = None

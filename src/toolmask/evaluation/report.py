@@ -31,7 +31,7 @@ _STAGES, _SHORTEST_STAGE = 8, 10
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
-    """What is known of the traffic, beside the conversations that are replayed."""
+    """Holds what is known of the traffic, beside the conversations that are replayed."""
 
     share: float = 1
     """Of the logs' conversations, those that are replayed."""

@@ -24,7 +24,7 @@ class Spending:
         self._sizes, self._dollars = dict[str, int](), defaultdict[str, float](float)
 
     def add(self, tools: ToolSet, price: float) -> None:
-        """For each model call, with the price of a token of its tools."""
+        """Counts one model call, at the price of a token of its tools."""
         for name, tool in tools.by_name.items():
             self._sizes[name] = tool.tokens
             self._dollars[name] += tool.tokens * price

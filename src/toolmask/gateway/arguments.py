@@ -25,7 +25,7 @@ _limits: ContextVar[tuple[float, Iterator[int]]] = ContextVar("limits")
 
 
 def fits(arguments: str, schema: Json) -> bool:
-    """A schema that cannot be applied, or not in time, condemns nothing."""
+    """Checks arguments against a schema. One that cannot be applied in time condemns nothing."""
     if (values := json_object(arguments)) is None:
         return False
     validator = _validator()

@@ -76,6 +76,6 @@ def _usage(plan: Plan, attempt: Attempt) -> Usage | None:
 
 
 def _billed(used: Usage, profile: ModelProfile) -> float:
-    """In plain input tokens."""
+    """Gives the cost of a prompt in plain input tokens."""
     read, written = used.cache_read_tokens, used.cache_write_tokens
     return used.input_tokens + read * (profile.cache_read - 1) + written * (profile.cache_write - 1)

@@ -64,7 +64,7 @@ class Budgets:
         return total
 
     async def _tell(self, event: str, subject: str, message: str, record: Record) -> None:
-        """Once, among all instances."""
+        """Sends a notice once, among all instances."""
         if event in self._told:
             return
         key, self._told[event] = f"told#{event}", True

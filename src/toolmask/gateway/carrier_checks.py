@@ -41,7 +41,7 @@ def check_carrier(
 
 
 def _is_billed(plan: Plan, outcome: FinalAnswer, first_tokens: int) -> bool | None:
-    """Whether the hidden tools were billed. Sizes are estimates, so only a wide gap can tell."""
+    """Tells whether hidden tools were billed. Sizes are estimates, so only a wide gap counts."""
     situation, mask, weaver = plan.state.situation, plan.state.mask, outcome.bridge.weaver
     sent = footprint(mask, situation).tokens + situation.prompt.tokens
     hidden = situation.tools.tokens - situation.tools.size(mask.names)

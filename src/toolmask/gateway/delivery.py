@@ -30,41 +30,41 @@ class Answer:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the service stopped it. The client must hear of that, and no call may follow."""
+        """Tells whether the service stopped it. The client must hear, and no call may follow."""
         return self.stop in ("length", "context", "filtered")
 
 
 class Delivery(Protocol):
     @property
     def has_spoken(self) -> bool:
-        """Whether the client has any part of the latest attempt."""
+        """Tells whether the client has any part of the latest attempt."""
 
     @property
     def has_status(self) -> bool:
-        """Whether anything at all has gone out, so that an error can no longer be a status."""
+        """Tells whether anything has gone out, so that an error can no longer be a status."""
 
     @property
     def text(self) -> str:
-        """What the client has of the model's text, or will have once the latest attempt stands."""
+        """Gives the text that the client has, or will have once the latest attempt stands."""
 
     def held(self, calls: Sequence[Call]) -> HeldAnswer:
-        """The answer that the client will have once the latest attempt stands, with these calls."""
+        """Gives the answer that the client will have if the latest attempt stands."""
 
     def begin(self, guard: CallGuard) -> None:
-        """Before each model call. Unless it appends, what is unsent of earlier ones is void."""
+        """Starts a model call. Unless that appends, what is unsent of earlier ones is void."""
 
     @property
     def ids(self) -> tuple[str, str]:
-        """The answer's id as the client knows it, and that of the latest attempt."""
+        """Gives the answer's id as the client knows it, and that of the latest attempt."""
 
     async def receive(self, answering: UpstreamResponse, checkpoint: Checkpoint) -> Answer:
         """`checkpoint` is awaited before a stream gives out what a client may go on from."""
 
     async def keep(self, left_out: Sequence[Call]) -> None:
-        """The latest attempt is a round of the answer, and the next will go on from it."""
+        """Keeps the latest attempt as a round of the answer, from which the next goes on."""
 
     async def finish(self, usage: Json, left_out: Sequence[Call]) -> None:
-        """The latest attempt stands, and the client is to get this usage."""
+        """Lets the latest attempt stand, and gives the client this usage."""
 
 
 class WholeDelivery:

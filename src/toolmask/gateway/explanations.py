@@ -58,7 +58,7 @@ def _why(name: str, situation: Situation) -> str:
 
 
 def explanations(journal: Journal, request_id: str) -> list[Json]:
-    """Of the request's conversation up to it, as far back as the store has it."""
+    """Reads those of a conversation's steps up to this request that the store still has."""
     if not (steps := [*_backward(journal, request_id)]):
         raise InputError(
             f"the store has no request {request_id!r}. It keeps those that offered tools and were "

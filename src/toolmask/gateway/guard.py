@@ -13,7 +13,7 @@ _CALL_IN_TEXT = re.compile(r'"name"\s*:\s*"([^"]+)"\s*,\s*"(?:arguments|paramete
 
 @dataclass(frozen=True, slots=True)
 class CallGuard:
-    """Which calls must not reach the client unchecked."""
+    """Says which calls must not reach the client unchecked."""
 
     tools: ToolSet = NO_TOOLS
     finder: str | None = None

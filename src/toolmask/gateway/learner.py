@@ -51,7 +51,7 @@ class Learner:
     def counting(
         self, agent: str, tools: ToolSet, earlier: Sequence[Names], calls: Names
     ) -> Callable[[], None]:
-        """The write that counts the `calls` of the answer after the `earlier` ones."""
+        """Gives the write that counts the `calls` of the answer after the `earlier` ones."""
         owner, now = self._owners.get((agent, tools.digest)), self._clock()
         held = self._held.get(owner.name) if owner else None
 

@@ -51,7 +51,7 @@ class FinalAnswer:
 
 
 class ModelLoop:
-    """Those of one request."""
+    """Calls the model until an answer can go to the client."""
 
     def __init__(self, plan: Plan, planner: Planner, delivery: Delivery, record: Record) -> None:
         self.plan, self._planner, self._delivery, self._record = plan, planner, delivery, record
@@ -62,7 +62,7 @@ class ModelLoop:
 
     @property
     def usage(self) -> Json:
-        """What the client is told."""
+        """Gives the usage that the client is told."""
         usages, call = [each.usage for each in self.attempts if each.usage], self.plan.call
         if len(usages) > 1:
             with suppress(AttributeError, TypeError):  # A garbled count must not cost the answer.
@@ -106,7 +106,7 @@ class ModelLoop:
     async def _checkpoint(
         self, state: State, bridge: Bridge, answer: HeldAnswer, ids: tuple[str, str]
     ) -> None:
-        """With all tools, a step that is not found is served as well as one that is."""
+        """Stores an unfinished answer, unless the next step would do as well without it."""
         history, mask, earlier = self.plan.request.history, state.mask, self.plan.recalled.session
         is_changed = footprint(mask, state.situation).sharing != "client's"
         if history and (is_changed or (earlier and earlier.layout)):
@@ -146,7 +146,7 @@ class ModelLoop:
         return answer
 
     def _note(self, state: State, bridge: Bridge) -> None:
-        """Before the call, since a stream's headers go out while it runs."""
+        """Fills in the record before the call, since a stream's headers go out while it runs."""
         record, mask, plan = self._record, state.mask, self.plan
         record.shown = len(mask.names) if state.situation.tools.names else plan.request.offered
         record.reason, record.loop.model_calls = mask.reason, state.calls + 1
@@ -188,7 +188,7 @@ class ModelLoop:
     async def _answered(
         self, state: State, prepared: PreparedCall, answer: Answer
     ) -> tuple[Answered, list[Call]]:
-        """With the calls that the client is not to get."""
+        """Sums up an answer for the policy, and gives the calls that the client is not to get."""
         guard, bridge = prepared.guard, prepared.bridge
         refused = await self._searches.refused(state, answer, guard)
         found = {} if answer.is_cut else await self._searches.found(state, refused, guard)

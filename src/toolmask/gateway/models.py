@@ -37,7 +37,7 @@ class Models:
         )
 
     def admitted(self, named: str, own: Sequence[str] | None = None) -> str:
-        """The model's id here. A client may name Claude as another service does."""
+        """Gives the model's id here. A client may name Claude as another service does."""
         model = named if self.alias(named) else self._upstream.model_id(named)
         if model != named and not self.allows(model, own):
             name = ModelName.of(named).name

@@ -79,11 +79,11 @@ class Planner:
     """For each caller apart, since a request can bring a refusal about."""
 
     def policy(self, live: LiveRelease) -> Policy:
-        """The one in force."""
+        """Gives the policy that is in force."""
         return Policy(live.release.policy or self.rules.policy)
 
     async def admit(self, agent: str, named: str, record: Record) -> tuple[LiveRelease, str]:
-        """With the model's id here. Raises unless the agent may call it, and has money left."""
+        """Gives the release and the model's id, if the agent may call it and has money left."""
         live = await self.releases.of(agent)
         record.model = model = self.models.admitted(named, live.release.models)
         if self.budgets:
@@ -195,7 +195,7 @@ class Planner:
         return self._accounts.get(key) or self._accounts.setdefault(key, Account())
 
     def note_remedies(self, plan: Plan, answered: ModelCall) -> None:
-        """So that the next request need not be refused first."""
+        """Remembers what cured a refusal, so that the next request need not meet it first."""
         if (
             lasting := answered.avoided - {Fault.CACHE_POINTS, Fault.STALE_THINKING}
         ) != plan.call.avoided:

@@ -42,7 +42,7 @@ class _Continuation:
         return _Continuation([*self._said, text] if text and self._has_parted else self._said)
 
     def unsaid(self, fragment: str) -> str:
-        """What to send for this fragment: nothing, while it only repeats an earlier attempt."""
+        """Gives what to send for a fragment: nothing, while it only repeats an earlier attempt."""
         self._parts.append(fragment)
         if self._has_parted:
             return fragment
@@ -200,7 +200,7 @@ class Relay:
         return Answer(calls, attempt.stop, attempt.usage, attempt.has_called)
 
     def _signed(self, pieces: Sequence[Piece]) -> tuple[str, ...]:
-        """The signatures that these pieces would give the client."""
+        """Gives the signatures that these pieces would give the client."""
         for piece in pieces:
             if piece.signature and piece.kind == "reasoning":
                 _add_signature(self._attempt.signatures, piece)

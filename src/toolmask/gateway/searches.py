@@ -22,7 +22,7 @@ _NAME = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 
 
 class Searches:
-    """Those of one request."""
+    """Answers the model's searches within one request."""
 
     def __init__(self, plan: Plan, selector: TimedSelector, record: Record) -> None:
         self._plan, self._selector, self._record = plan, selector, record
@@ -59,7 +59,7 @@ class Searches:
     async def found(
         self, state: State, refused: Sequence[Call], guard: CallGuard
     ) -> dict[Call, Names]:
-        """For each call, the tools that it reached for, best first."""
+        """Gives the tools that each call reached for, best first."""
         found: dict[Call, Names] = {}
         searches, earlier, is_repeat = 0, set(self._answered), False
         for call in refused:
@@ -85,7 +85,7 @@ class Searches:
         return found
 
     def _request_of(self, search: Call, state: State) -> tuple[Names, str]:
-        """A name that is no tool's is searched for."""
+        """Reads a search's names and need. A name that is no tool's is searched for."""
         names, need = asked_for(search)
         tools = state.situation.tools
         if any(name not in tools.by_name for name in names):
@@ -106,7 +106,7 @@ class Searches:
 
 
 def result_text(call: Call, found: Names, guard: CallGuard, is_at_fault: bool) -> str:
-    """What the model is told of a call that the client never sees."""
+    """Gives what the model is told of a call that the client never sees."""
     if guard.bars(call.name):
         return f"Not run. For now you may call only: {', '.join(map(alias, guard.allowed or ()))}."
     if call.name == guard.finder:

@@ -21,14 +21,14 @@ class _Failures:
 
 
 class Suspensions:
-    """For each caller apart, since a request can bring a refusal about."""
+    """Rests carriers for each caller apart, since a request can bring a refusal about."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._known = LRUCache[tuple[str, str, str, Job], _Failures](_REMEMBERED)
 
     def rests(self, caller_key: str, model: str, carrier: str) -> bool:
-        """Whether no conversation may begin with it. One that is under way keeps its own."""
+        """Tells whether no conversation may begin with it. One that is under way keeps its own."""
         known = (self._known.get((caller_key, model, carrier, job)) for job in get_args(Job))
         return any(each and each.rests_until > self._clock() for each in known)
 

@@ -19,13 +19,13 @@ _THREADS = Threads(32, "select")
 
 
 class TimedSelector:
-    """That of one agent."""
+    """Ranks the tools for one agent, within a time limit."""
 
     def __init__(self, live: LiveRelease, seconds: float, waits: Waits) -> None:
         self._live, self._seconds, self._waits = live, seconds, waits
 
     def waiting(self, seconds: float) -> "TimedSelector":
-        """One that waits at least so long for a new catalog."""
+        """Gives a selector that waits at least so long for a new catalog."""
         return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
 
     async def select(
@@ -52,7 +52,7 @@ class TimedSelector:
             return Selection.unranked(definitions, tools, reason)
 
     def note(self, conversation: Conversation, record: Record) -> None:
-        """What is logged whether or not there is a ranking."""
+        """Records what is logged whether or not there is a ranking."""
         record.ranking.history_length = len(conversation.calls)
         if selector := self._live.selector:
             record.ranking.method = selector.artifact.method

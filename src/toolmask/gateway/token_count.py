@@ -43,7 +43,7 @@ class _Counted:
 async def count_tokens(
     gateway: Gateway, call: ModelCall, caller_key: str, record: Record
 ) -> tuple[Json, bool]:
-    """The reply, and whether its count is our estimate because the service has none."""
+    """Gives the reply, and whether its count is our estimate because the service has none."""
     planner, asked = gateway.planner, call.protocol
     protocol, body = await in_thread(lambda: count_requests.counted_request(asked, call.body))
     live = await planner.releases.of(key_name(caller_key))
@@ -65,7 +65,7 @@ async def count_tokens(
 async def _with_tools_hidden(
     gateway: Gateway, call: ModelCall, caller_key: str, live: LiveRelease, record: Record
 ) -> _Counted | None:
-    """None if the request would go as it is."""
+    """Prepares the request as it would be sent, or gives None if it would go as it is."""
     planner = gateway.planner
     try:
         request = await in_thread(partial(ClientRequest.read, call, caller_key, gateway.catalogs))

@@ -41,7 +41,7 @@ def window(request: ClientRequest, limit: int | None, cuts_at: int | None) -> Wi
 
 @cached(WeakKeyDictionary(), key=lambda tools: tools)
 def _sizes(tools: ToolSet) -> dict[str, int]:
-    """With spaces, as chat templates print them."""
+    """Sizes each definition with spaces, as chat templates print it."""
     return {
         name: small_model_tokens(
             json.dumps(CHAT.definition(Definition(name, tool.description, tool.schema)))

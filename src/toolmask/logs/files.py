@@ -82,7 +82,7 @@ class LogFiles:
             return file.read()
 
     def side_file(self, url: str, log: str) -> str:
-        """The text of the body that a record in the file `log` has at `url`."""
+        """Gives the text of the body that a record in the file `log` has at `url`."""
         name = url.rpartition("/")[2]
         if name in self._side_files:
             return self.text(self._side_files[name])

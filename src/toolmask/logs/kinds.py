@@ -41,13 +41,13 @@ _OTHER_FORMATS = {
 
 
 class Records:
-    """Of the formats in which one record holds a conversation, or one model call."""
+    """Reads the formats in which one record holds a conversation, or one model call."""
 
     def __init__(self) -> None:
         self._stored = LRUCache[str, list[Any]](_STORED_ANSWERS)
 
     def parse(self, record: Any, side_file: SideFile) -> Parsed | None:
-        """None for a part of a trace that is no model call."""
+        """Reads a record, or gives None for a part of a trace that is no model call."""
         if isinstance(record, list):
             return exchange(record, None)
         record = expect(record, dict, "a record")

@@ -58,7 +58,7 @@ def shows_caching(counts: Any) -> bool:
 
 
 def seconds(time: Any) -> float:
-    """Of an ISO time, or of an epoch time in any unit. 0 if it is neither."""
+    """Reads an ISO time, or an epoch time in any unit. It gives 0 for anything else."""
     if isinstance(time, str) and not time.isdecimal():
         try:
             read = datetime.fromisoformat(time)
@@ -76,5 +76,5 @@ def seconds(time: Any) -> float:
 
 
 def first(fields: Json, *keys: str) -> Any:
-    """The first that is set, of the names that one field goes by."""
+    """Gives the first value that is set, of the names that one field goes by."""
     return next((fields[key] for key in keys if fields.get(key) not in (None, "")), None)

@@ -23,7 +23,7 @@ Found = tuple[int, Any]
 
 
 def split_records(file: IO[str], name: str) -> Iterator[Found]:
-    """Each record with its line. One that is cut, or a line that is not JSON, is an InputError."""
+    """Yields each record with its line, or an InputError for one that is cut or is not JSON."""
     text = _Text(file)
     has_lines = not (text.skip(_SPACE) and text.matches(_SPANS_LINES))
     while text.skip(_SPACE):
@@ -72,7 +72,7 @@ class _Text:
         self.line, self.is_over = 1, False
 
     def skip(self, pattern: re.Pattern[str]) -> bool:
-        """Whether anything follows."""
+        """Tells whether anything follows."""
         while True:
             found = pattern.match(self._buffer, self._place)
             self._move(found.end() if found else self._place)

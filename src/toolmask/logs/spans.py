@@ -66,7 +66,7 @@ def read_span(record: Json, source: str) -> Span | None:
 
 
 def _attributes(record: Json) -> Json:
-    """Each under its whole dotted name."""
+    """Gives each attribute under its whole dotted name."""
     if isinstance(listed := record.get("attributes"), list):
         return _pairs(listed)
     columns = {key[11:]: value for key, value in record.items() if key.startswith("attributes.")}
@@ -101,7 +101,7 @@ def _value(value: Any) -> Any:
 
 
 def model_call(span: Span, inherited: Json) -> Parsed | None:
-    """None if it holds no messages. `inherited` has the attributes of the agent above it."""
+    """Reads a span's messages, if any. `inherited` has the attributes of the agent above it."""
     own = span.attributes
     if not (found := _bodies(span)):
         return None

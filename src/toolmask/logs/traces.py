@@ -86,7 +86,7 @@ def _without_summaries(calls: list[tuple[Span, Parsed | InputError]]) -> Iterato
 
 
 def _from_runs(spans: _Trace) -> Iterator[Found]:
-    """Where no model call has its messages: from each agent's own, or from its tools' runs."""
+    """Builds a conversation from agents' or tools' runs, where no model call has its messages."""
     runs = defaultdict[str, list[Span]](list)
     for span in sorted(spans.values(), key=lambda span: span.at):
         if span.kind == "tool" and first(span.attributes, "gen_ai.tool.name", "tool.name"):
@@ -128,7 +128,7 @@ def _conversation(runs: list[Span], spans: _Trace) -> Parsed:
 
 
 def _request(span: Span) -> str:
-    """What an agent was asked, or what the tool that started it was given."""
+    """Gives what an agent was asked, or what the tool that started it was given."""
     if span.kind == "agent":
         try:
             if parsed := model_call(span, {}):

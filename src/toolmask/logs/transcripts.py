@@ -27,7 +27,7 @@ class _Thread:
 
 
 class AgentLog:
-    """Of one file."""
+    """Reads the conversations in one log file of Claude Code or Codex."""
 
     def __init__(self) -> None:
         self._threads: dict[object, _Thread] = {}
@@ -103,7 +103,7 @@ class AgentLog:
             self._answer(thread, message, seconds(record.get("timestamp")))
 
     def _answer(self, thread: _Thread, message: Json, at: float) -> None:
-        """Each block of it has a line of its own, and results may stand between those."""
+        """Adds to an answer. Each block has its own line, and results may stand between those."""
         content, usage = message.get("content"), given(message, "usage", dict)
         blocks = (
             [{"text": content}] if isinstance(content, str) else given(message, "content", list)

@@ -18,7 +18,7 @@ _LOG_EVENT = {"timestamp", "message", "id", "eventId", "ingestionTime", "logStre
 
 
 def unwrapped(record: Any) -> Iterator[Any]:
-    """One that cannot be taken out is an InputError."""
+    """Yields the records within a wrapper, or an InputError for one that cannot be taken out."""
     if isinstance(record, list) and record and all(map(_is_field, record)):  # Logs Insights
         record = {field["field"]: field["value"] for field in record}
     if not isinstance(record, dict):

@@ -35,5 +35,5 @@ class ModelName:
 
 
 def foundation_id(model_id: str) -> str:
-    """Of the model behind one of Bedrock's inference profiles."""
+    """Gives the id of the model behind one of Bedrock's inference profiles."""
     return model_id[found.end() :] if (found := _REGION.match(model_id)) else model_id

@@ -48,7 +48,7 @@ class CostReport:
 
 
 def cost_report(stack: str, today: date) -> CostReport:
-    """For yesterday, the last whole day, and its month. AWS charges a cent for each page read."""
+    """Reports yesterday and its month. AWS charges a cent for each page that is read."""
     day = today - timedelta(days=1)
     days: dict[tuple[str, bool], dict[str, float]] = defaultdict(dict)
     with explained("read Cost Explorer"):

@@ -42,7 +42,7 @@ class Keys:
             self._secrets = aws_client("secretsmanager")
 
     def create(self, name: str, limits: Limits) -> str:
-        """The key, which cannot be had again."""
+        """Makes a key and returns it. It cannot be had again."""
         if not NAME.fullmatch(name) or name == DEFAULT_NAME:
             rule = f"up to 40 lower-case letters, digits, - and _, and not '{DEFAULT_NAME}'"
             raise InputError(f"a key's name is {rule}")

@@ -31,7 +31,7 @@ class Listing:
 
 
 def configured_servers(config: Any) -> dict[str, Json]:
-    """Of Claude's, Cursor's or VS Code's form, without those that are switched off."""
+    """Reads the servers that are switched on, in Claude's, Cursor's or VS Code's form."""
     config = expect(config, dict, "the configuration")
     config = given(config, "mcp", dict) or config
     servers = given(config, "mcpServers", dict) or given(config, "servers", dict)

@@ -42,7 +42,7 @@ def _keys(mask: Mask, situation: Situation) -> tuple[int, int]:
 
 
 class Account:
-    """For one caller, model and set of tools. Costs are in plain input tokens."""
+    """Keeps the bill of one caller, model and set of tools, in plain input tokens."""
 
     def __init__(self, is_alone: bool = False) -> None:
         """`is_alone` if it is known that no other process keeps the cache warm."""
@@ -63,7 +63,7 @@ class Account:
 
     @property
     def loses_sessions(self) -> bool:
-        """As replicas do that share no store. What is appended could then not be put back."""
+        """Tells whether sessions get lost, as between replicas that share no store."""
         return self._lost > self._continued / 3
 
     def baseline_depth(self, situation: Situation) -> CacheDepth:
@@ -72,18 +72,18 @@ class Account:
         return seen if seen or self._cold_findings >= _COLD_FINDINGS else CacheDepth.SYSTEM
 
     def is_cooled(self, situation: Situation) -> bool:
-        """Whether all tools would be in the cache, had we not hidden some."""
+        """Tells whether all tools would be in the cache, had we not hidden some."""
         whole = _whole(situation)
         return self._ours.depth(whole, situation) < self._baseline.depth(whole, situation)
 
     def note_cache(self, mask: Mask, situation: Situation, was_read: bool) -> None:
-        """What the service reported for a request's first call. Before it is charged."""
+        """Learns from what the service reported for a first call, before that is charged."""
         is_shared = footprint(mask, situation).sharing != "own" and not situation.past.answers
         if is_shared and not self._baseline.depth(_whole(situation), situation):
             self._cold_findings = 0 if was_read else self._cold_findings + 1
 
     def price(self, mask: Mask, situation: Situation) -> float:
-        """Of calling the model now with this list."""
+        """Estimates the cost of calling the model now with this mask."""
         added, profile, prompt = footprint(mask, situation), situation.profile, situation.prompt
         if added.follows_search:
             is_cached = self.cache_depth(situation) is CacheDepth.MESSAGES
@@ -113,12 +113,12 @@ class Account:
         return profile.billed(size + prompt.tokens - unwritten, cached) + unwritten
 
     def is_behind(self, situation: Situation) -> bool:
-        """Whether going back to all tools now would leave the bill above the baseline."""
+        """Tells whether going back to all tools now would leave the bill above the baseline."""
         ours = self.spent + self.price(_whole(situation), situation)
         return ours > _TOLERANCE * (self.baseline_spent + self.baseline_price(situation))
 
     def is_overspent(self, situation: Situation) -> bool:
-        """By more than a few unlucky conversations would explain."""
+        """Tells whether the bill is over the baseline by more than bad luck would explain."""
         return self.spent > _TOLERANCE * self.baseline_spent + situation.tools.tokens / 2
 
     def forgive(self, loss: float, situation: Situation, has_fallen_back: bool) -> None:
@@ -140,7 +140,7 @@ class Account:
         return self.baseline_depth(situation)
 
     def charge(self, mask: Mask, situation: Situation) -> float:
-        """For each model call."""
+        """Adds one model call to the bill, and gives its price."""
         price = self.price(mask, situation)
         self.spent += price
         if not situation.past.answers and mask.reason in (Reason.APPENDED, Reason.ALL_CHEAPER):
@@ -149,7 +149,7 @@ class Account:
         return price
 
     def charge_baseline(self, situation: Situation) -> float:
-        """Once for each request, after its model calls."""
+        """Adds one request to the baseline, after its model calls have been charged."""
         price = self.baseline_price(situation)
         self.baseline_spent += price
         self._baseline.note(_whole(situation), situation)

@@ -28,13 +28,13 @@ def next_action(policy: MaskPolicy, state: State, outcome: Answered | Failed) ->
 
 
 def checks_every_call(policy: MaskPolicy, state: State) -> bool:
-    """Whether a malformed call would be tried again."""
+    """Tells whether a malformed call would be tried again."""
     may_retry = state.may_repeat and not state.has_retried_malformed
     return policy.retries_malformed_calls and may_retry and bool(state.mask.names)
 
 
 def _is_retriable(failed: Failed) -> bool:
-    """As the services' own SDKs judge it."""
+    """Judges a failure as the services' own SDKs do."""
     return failed.fault is Fault.TRANSIENT or failed.status >= 500 or failed.status in (408, 409)
 
 

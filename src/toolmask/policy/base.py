@@ -24,12 +24,12 @@ class MaskPolicy(ABC):
 
     @property
     def trims_definitions(self) -> bool:
-        """Whether even a whole list is sent without the tools that `allowed_tools` leaves out."""
+        """Tells whether even a whole list drops the tools that `allowed_tools` leaves out."""
         return self.rules.has_cap
 
     @abstractmethod
     def choose(self, situation: Situation, account: Account) -> Mask:
-        """Where nothing dictates the list."""
+        """Chooses the list, where nothing dictates it."""
 
     def first(self, situation: Situation, account: Account) -> Mask:
         everything = situation.tools.names
@@ -58,7 +58,7 @@ class MaskPolicy(ABC):
         return self.listed(situation, account)
 
     def needs_ranking(self, situation: Situation, account: Account) -> bool:
-        """Asked before there is one."""
+        """Tells, before there is a ranking, whether one could change the list."""
         return True
 
     @property
@@ -66,7 +66,7 @@ class MaskPolicy(ABC):
         return False
 
     def opens(self, situation: Situation, account: Account) -> Layout | None:
-        """If the conversation's tools are to be appended from here on."""
+        """Gives a layout, if the conversation's tools are to be appended from here on."""
         return None
 
     def listed(self, situation: Situation, account: Account) -> Mask:
@@ -97,11 +97,11 @@ class MaskPolicy(ABC):
         )
 
     def narrower(self, situation: Situation, mask: Mask) -> tuple[Situation, Mask] | None:
-        """After the service has refused this list as too long."""
+        """Gives a shorter list, after the service has refused this one as too long."""
         return None
 
     def search_results(self, search: Selection, hidden: list[str]) -> list[str]:
-        """Of the hidden tools, best first, those that a search of the model's is to add."""
+        """Picks what the model's search adds, from the hidden tools in their ranked order."""
         return hidden[:FOUND_TOOLS] if search.is_ranked else hidden
 
     def worth_a_hint(self, situation: Situation, shown: Names) -> Names:

@@ -41,7 +41,7 @@ class Cheapest(MaskPolicy):
         return self._may_append
 
     def opens(self, situation: Situation, account: Account) -> Layout | None:
-        """At a conversation's start, and again whenever it has no reasoning left to protect."""
+        """Appending may begin at the start, and whenever there is no reasoning to protect."""
         if situation.past.bound_thinking or self._is_control(situation):
             return None
         # All tools could repeat one that we have added to a history that the service keeps.
@@ -136,7 +136,7 @@ def _covers(names: Names, situation: Situation) -> bool:
 
 
 def _uncovered(names: Names, situation: Situation) -> float:
-    """The chance of a miss that the shortlist would have avoided."""
+    """Gives the chance of a miss that the shortlist would have avoided."""
     left_out = set(situation.selection.names).difference(names)
     return (
         sum(p for name, p in situation.selection.ranking if name in left_out) if left_out else 0.0

@@ -66,7 +66,7 @@ class Edge(EveryStep):
 
 
 def _likely(rules: Rules, situation: Situation) -> list[str]:
-    """Best first. Each further tool is one more for a small model to choose wrongly."""
+    """Gives the likely tools, best first. Each is one more for a small model to get wrong."""
     selection, listed = situation.selection, set(situation.selection.names)
     if not selection.is_calibrated:
         return [name for name, _ in selection.ranking if name in listed][:_MOST_TOOLS]
@@ -91,7 +91,7 @@ def _tight(rules: Rules, situation: Situation) -> Names:
 def _fitted(
     policy: MaskPolicy, situation: Situation, mask: Mask, first: Sequence[str] = ()
 ) -> Mask:
-    """The mask's tools behind `first`, and the required ones, or as many as there is room for."""
+    """Lists `first`, the mask's tools and the required ones, or as many as there is room for."""
     assert situation.window is not None
     tools, room = situation.tools, situation.window.room
     names = _unique(first, mask.names, situation.required)
@@ -108,7 +108,7 @@ def _fitted(
 
 
 def _indexed(policy: MaskPolicy, situation: Situation, first: Sequence[str]) -> Mask:
-    """In place of all tools: the likeliest in full, and the others by name."""
+    """Shows the likeliest tools in full and the others by name, in place of all tools."""
     assert situation.window is not None
     ranking, room = situation.selection.ranking, situation.window.room
     best = situation.best(_MOST_TOOLS if ranking[0][1] > ranking[-1][1] else 1)

@@ -32,7 +32,7 @@ class Demonstrations:
                 texts.append(text)
 
     def using(self, names: list[str]) -> list[str]:
-        """One for each tool in turn, then a second."""
+        """Picks one example for each tool in turn, and then a second."""
         rounds = zip_longest(*(self.by_tool.get(name, ()) for name in names))
         return [*dict.fromkeys(filter(None, chain(*rounds)))][:_MOST_DEMONSTRATIONS]
 
@@ -40,7 +40,7 @@ class Demonstrations:
 def hint(
     encoding: Encoding, selection: Selection, shown: Names, demonstrations: Demonstrations
 ) -> str:
-    """Nothing when the selector is unsure: a wrong hint is worse than none."""
+    """Writes the hint, or none when the selector is unsure: a wrong hint is worse than none."""
     if encoding in (Encoding.HARD, Encoding.NONE) or selection.reason is not Reason.SHORTLIST:
         return ""
     retrieved = set(selection.names).intersection(shown)

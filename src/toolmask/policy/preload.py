@@ -32,7 +32,7 @@ _SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
 
 
 def opening(rules: Rules, situation: Situation) -> Layout | None:
-    """The same for every conversation over this catalog, so that they share its cache."""
+    """Gives the layout with which every conversation over this catalog begins, to share a cache."""
     tools = situation.tools
     if not situation.carriers or (situation.demands.chosen and situation.demands.is_closed):
         return None
@@ -57,7 +57,7 @@ def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
 
 
 def pays(layout: Layout, situation: Situation, account: Account) -> bool:
-    """For each model call, against all tools. The wait is left out: this is about the bill."""
+    """Tells whether a model call costs less than with all tools. The wait is left out."""
     tools, calls = situation.tools, account.calls_per_conversation
     mask = masked(layout, tools)
     loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
@@ -75,7 +75,7 @@ def pays(layout: Layout, situation: Situation, account: Account) -> bool:
 
 
 def _saving(mask: Mask, situation: Situation, account: Account) -> float:
-    """For each model call, by the tools that are not loaded."""
+    """Estimates what the hidden tools save at each model call."""
     profile, is_cold = situation.profile, account.baseline_depth(situation) is CacheDepth.NONE
     writing = is_cold * (profile.cache_write - profile.cache_read) / account.calls_per_conversation
     return (situation.tools.tokens - footprint(mask, situation).tokens) * (
@@ -106,7 +106,7 @@ def first(
 
 
 def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) -> list[str]:
-    """Those whose chance, times the price of a miss, is over the price of carrying them.
+    """Picks the tools whose chance, times the price of a miss, is over the price of carrying them.
 
     The wait counts in that price only as far as hiding the other tools pays for it.
     """
@@ -140,7 +140,7 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
 
 
 def _unlisted(layout: Layout, situation: Situation) -> list[str]:
-    """Tools that joined the catalog later, which the model could not know of."""
+    """Gives the tools that joined the catalog later, which the model could not know of."""
     previous = situation.past.previous
     if (
         not (situation.past.layout and previous)
@@ -168,7 +168,7 @@ def _calls_ahead(situation: Situation) -> float:
 
 
 def _carrying_price(situation: Situation, calls: float) -> float:
-    """Of each token of a tool."""
+    """Gives the price of each token of a tool that is loaded for so many calls."""
     return situation.profile.cache_write + calls * situation.profile.cache_read
 
 

@@ -19,7 +19,7 @@ from toolmask.policy.rules import Rules
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """What one request says, whether a client has just sent it or a log holds it."""
+    """Holds what one request says, whether a client has just sent it or a log holds it."""
 
     conversation: Conversation
     tools: ToolSet = NO_TOOLS

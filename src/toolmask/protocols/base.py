@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Address:
-    """What a request says besides its prompt. Each protocol has its own place for these."""
+    """Holds what a request says besides its prompt. Each protocol has its own place for these."""
 
     source: "Protocol"
     """The client's."""
@@ -60,20 +60,20 @@ class Protocol(ABC):
 
     @abstractmethod
     def conversation(self, body: Json) -> Conversation:
-        """Once this has passed, so do `transcript` and `demands`."""
+        """Reads the history. Once this has passed, so do `transcript` and `demands`."""
 
     @abstractmethod
     def transcript(self, body: Json) -> Transcript: ...
 
     @abstractmethod
     def tools(self, body: Json) -> list[Any]:
-        """The definitions, whether the tool choice allows them or not."""
+        """Gives the definitions, whether the tool choice allows them or not."""
 
     @abstractmethod
     def demands(self, body: Json) -> Demands: ...
 
     def as_logged(self, body: Json) -> Json:
-        """The prompt, in a form that logs are read in."""
+        """Gives the prompt, in a form that logs are read in."""
         return {
             name: body[name]
             for name in ("system", "messages", "tools", "toolConfig")
@@ -92,11 +92,11 @@ class Protocol(ABC):
         return HeldAnswer("".join(m.text for m in read), calls, signatures or carried)
 
     def signatures(self, message: Json) -> Iterable[object]:
-        """The values in a message that may be signatures of reasoning."""
+        """Gives the values in a message that may be signatures of reasoning."""
         return ()
 
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
-        """Whether it has something that the codec would pass over without a word."""
+        """Tells whether the body has something that the codec would pass over without a word."""
         return False
 
     def continuing(self, body: Json, answer_id: str) -> Json:
@@ -109,11 +109,11 @@ class Protocol(ABC):
         return False
 
     def keeps_answers(self, body: Json) -> bool:
-        """Whether the service may store the answer, and then wants a result for each call in it."""
+        """Tells whether the service may store the answer, and so wants a result for each call."""
         return False
 
     def named_model(self, body: Json) -> tuple[object, bool]:
-        """And whether to stream, for a protocol whose path says neither."""
+        """Reads the model and whether to stream, for a protocol whose path says neither."""
         return body.get("model"), bool(body.get("stream"))
 
     def definition(self, tool: Definition) -> Json:
@@ -129,17 +129,17 @@ class Protocol(ABC):
         return body
 
     def dropping_stale_thinking(self, body: Json) -> Json:
-        """So that the request passes although its reasoning was signed for another prompt."""
+        """Makes a request pass although its reasoning was signed for another prompt."""
         return body
 
     def asking_for_usage(self, body: Json) -> Json:
-        """For a stream, where that is not the default."""
+        """Asks for a stream's usage, where that is not the default."""
         return body
 
     def addressed(
         self, body: Json, headers: Mapping[str, str], to: Address
     ) -> tuple[Json, Mapping[str, str]]:
-        """Ready to send. The body is of this family, and the same object if nothing changed."""
+        """Makes a body of this family ready to send. It is the same object if nothing changed."""
         if to.model and body.get("model") != to.model:
             body = body | {"model": to.model}
         is_as_asked = bool(body.get("stream")) == to.streams

@@ -42,7 +42,7 @@ class BlockReader(Reader):
             yield Delta(text)
 
     def add_arguments(self, index: object, text: str) -> Iterator[Event]:
-        """Unless they are those of a tool that the service runs itself."""
+        """Adds to a call's arguments, unless the service runs that tool itself."""
         if isinstance(self._open, Call) and index == self._index:
             yield from self.add(index, self._open, text)
 

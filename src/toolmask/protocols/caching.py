@@ -21,7 +21,7 @@ class Sections:
 
 
 def points(value: object) -> list[CachePoint]:
-    """All those in a request of any protocol, or in a part of one."""
+    """Finds all the cache points in a request of any protocol, or in a part of one."""
     found: list[CachePoint] = []
     _collect(value if isinstance(value, list) else [value], found)
     return found
@@ -38,13 +38,13 @@ def _collect(entries: list[Any], found: list[CachePoint]) -> None:
 
 
 def point_on(fields: Json) -> list[CachePoint]:
-    """Its own, if it has one."""
+    """Gives the cache point on this very object, if it has one."""
     mark = fields.get("cache_control") or fields.get("cachePoint")
     return [CachePoint(str(mark.get("ttl") or ""))] if isinstance(mark, dict) else []
 
 
 def reach(body: object) -> CacheDepth:
-    """How far into its prompt a request's own cache points go."""
+    """Tells how far into its prompt a request's own cache points go."""
     if not isinstance(body, dict):
         return CacheDepth.MESSAGES if any(points(body)) else CacheDepth.NONE
     listed = (
@@ -70,7 +70,7 @@ def placed(
     marked: Callable[[Any, bool], list[Json] | None],
     automatic: Iterable[CachePoint] = (),
 ) -> Sections:
-    """A section in which the client has a point of its own stays as it is.
+    """Places cache points, but for a section in which the client has one of its own.
 
     `marked` gives a list of blocks with a point at its end, or None if it can take none.
     """

@@ -43,7 +43,7 @@ class Splicer(ABC):
     """The id that the client knows and the last attempt's, where a client can name an answer."""
 
     def begin(self, is_guarded: bool) -> None:
-        """Before each model call. A guarded one may have pieces held back or left out."""
+        """Starts a model call. A guarded one may have pieces held back or left out."""
         self.attempt += 1
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Splicer(ABC):
         return replace(piece, frame=piece.frame and piece.frame.changed(usage=usage))
 
     def leave_out(self, piece: Piece) -> None:  # noqa: B027 (few need to know)
-        """In place of `frames`, for a piece of an answer that otherwise reaches the client."""
+        """Takes note of a piece that is dropped from an answer which otherwise goes out."""
 
     @abstractmethod
     def frames(self, piece: Piece) -> Iterator[Frame]:

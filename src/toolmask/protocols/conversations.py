@@ -71,7 +71,7 @@ def _read_message(message: Json, where: str, with_arguments: bool) -> Iterator[M
 
 
 def _from_part(part: Json) -> Json:
-    """A part of an OpenTelemetry message, as a block of Anthropic's."""
+    """Turns a part of an OpenTelemetry message into a block of Anthropic's."""
     match part.get("type"):
         case "text":
             return {"text": part.get("content", part.get("text"))}
@@ -132,7 +132,7 @@ def _text(blocks: list[tuple[Json, str]]) -> str:
 def _calls(
     message: Json, blocks: list[tuple[Json, str]], where: str
 ) -> Iterator[tuple[Json, Json]]:
-    """Of each call, the object with its name and the object with its id."""
+    """Gives, for each call, the object with its name and the object with its id."""
     calls: list[tuple[object, Json, str]] = [
         (use, use, place) for use, place in _tool_blocks(blocks, "toolUse", "tool_use")
     ]

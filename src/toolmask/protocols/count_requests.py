@@ -32,7 +32,7 @@ def counted_request(protocol: Protocol, body: Json) -> tuple[Protocol, Json]:
 
 
 def prompt_of(protocol: Protocol, body: Json, is_translated: bool) -> Json:
-    """Of a request that we have prepared, what the service's counter takes. It may be nothing."""
+    """Gives what the service's counter takes of a prepared request. It may be nothing."""
     if protocol is CONVERSE:
         return {name: body[name] for name in _CONVERSE_PROMPT if name in body}
     return {} if is_translated and protocol.family != MESSAGES.family else body

@@ -26,7 +26,7 @@ def decoded(value: Any) -> Any:
 
 
 def usual_message(message: Json) -> Json:
-    """Of LangChain, Gemini or OpenInference. One in a usual form is returned as it is."""
+    """Converts a message of LangChain, Gemini or OpenInference. A usual one stays as it is."""
     if "lc" in message and isinstance(fields := message.get("kwargs"), dict):
         kind = str([*given(message, "id", list), ""][-2 if message.get("id") else -1])
         message = {"type": kind.partition("Message")[0].lower()} | fields
@@ -70,7 +70,7 @@ def _call(call: Json) -> Json:
 
 
 def _gemini_part(part: Json) -> Json:
-    """As OpenTelemetry's."""
+    """Turns a part of Gemini's into one of OpenTelemetry's."""
     if "type" in part:
         return part
     if isinstance(call := part.get("function_call") or part.get("functionCall"), dict):
@@ -151,7 +151,7 @@ def flattened_message(fields: Json) -> Json:
 
 
 def event_message(role: str, fields: Json) -> Json:
-    """That of a `gen_ai.ROLE.message` or `gen_ai.choice` event."""
+    """Reads the message of a `gen_ai.ROLE.message` or `gen_ai.choice` event."""
     if isinstance(inner := decoded(fields.get("message")), dict) and (
         "role" in inner or "content" in inner or "tool_calls" in inner
     ):
@@ -175,7 +175,7 @@ def blocks_or_text(content: Any) -> Any:
 
 
 def run_messages(name: str, call_id: str, arguments: Any, result: Any) -> list[Json]:
-    """A tool's run, as the call and the result that it stands for."""
+    """Turns a tool's run into the call and the result that it stands for."""
     call = _call({"name": name, "id": call_id, "arguments": arguments})
     text = result if isinstance(result, str) else compact_json(result or "")
     return [

@@ -112,7 +112,7 @@ def _fault(status: int, text: str) -> Fault:
 
 
 def malformed_answer() -> RequestError:
-    """Only Converse has a stop reason for this."""
+    """Makes the error for malformed output, for which only Converse has a stop reason."""
     return RequestError(502, "the model's output was malformed", code="ModelErrorException")
 
 

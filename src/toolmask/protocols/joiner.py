@@ -45,7 +45,7 @@ class Joiner:
         return reply.parts
 
     def joined_usage(self, usages: Sequence[Json], streams: bool) -> Json:
-        """The usage of one answer that took several model calls.
+        """Gives the usage of one answer that took several model calls.
 
         Clients take its input for the size of their context, so that is the last call's.
         """

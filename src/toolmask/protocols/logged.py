@@ -28,7 +28,7 @@ def is_request(record: object) -> bool:
 
 
 def is_item(record: Json) -> bool:
-    """A message, or an item of the Responses API."""
+    """Tells whether a record is a message, or an item of the Responses API."""
     return "role" in record or bool(_ITEM.fullmatch(str(record.get("type"))))
 
 
@@ -42,7 +42,7 @@ def model_of(request: Any, response: Any) -> str:
 
 
 def with_history(request: Any, response: Any, stored: MutableMapping[str, list[Any]]) -> Any:
-    """A Responses request that goes on from a stored answer, with what the service had of it."""
+    """Adds to a Responses request the stored history that it goes on from."""
     if not (isinstance(request, dict) and isinstance(response, dict) and "input" in request):
         return request
     whole = [*stored.pop(given(request, "previous_response_id", str), []), *items(request)]
@@ -51,7 +51,7 @@ def with_history(request: Any, response: Any, stored: MutableMapping[str, list[A
 
 
 def read_exchange(request: Any, response: Any) -> tuple[Conversation, list[Any]]:
-    """With the tools that were offered. The request may be a bare list of messages, or a text."""
+    """Reads a request with its tools and answer. It may be a bare list of messages, or a text."""
     request = {"input": request} if isinstance(request, list | str) else request
     if not (is_request(request) or (isinstance(request, dict) and "input" in request)):
         raise InputError("no 'messages': not a request to a model")
@@ -97,7 +97,7 @@ def _with_answers_joined(conversation: Conversation) -> Conversation:
 
 
 def _said(response: Any) -> list[Any]:
-    """Nothing for a failed call."""
+    """Reads the answer in a response. A failed call has none."""
     if isinstance(response, str):
         return [{"role": "assistant", "content": response}]
     if isinstance(response, list):

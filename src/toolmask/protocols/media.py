@@ -19,7 +19,7 @@ _LONGEST_HEADER = 256
 
 
 def media(label: str, data: str, name: str = "") -> Media:
-    """Its bytes decide, and its label only if they say nothing."""
+    """Types media by its bytes, and by its label only if they say nothing."""
     for space in "\n\r ":
         data = data.replace(space, "") if space in data else data
     found = next((kind for start, kind in _STARTS.items() if data.startswith(start)), None)
@@ -42,7 +42,7 @@ def as_url(part: Media) -> str:
 
 
 def as_text(part: Media) -> Text | Media:
-    """A document of plain text, which every API can carry as that."""
+    """Turns a document of plain text into text, which every API can carry."""
     if not (part.media_type.startswith("text/") and part.data):
         return part
     try:

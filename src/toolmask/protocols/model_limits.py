@@ -33,7 +33,7 @@ _PLAIN_SCHEMA = ("type", "properties", "required", "$defs", "definitions")
 def fitted(
     request: Request, source: Protocol, target: Protocol, model: str, profile: ModelProfile
 ) -> Request:
-    """Its calls have been paired and renamed."""
+    """Fits a request whose calls have been paired and renamed."""
     if request.choice == "any" and not request.definitions:
         raise InputError("the tool choice asks for a call, but the request has no tools")
     if request.choice == "any" and profile.is_known and not profile.forced_choice:

@@ -25,17 +25,17 @@ class Outliner(ABC):
         return {"type": "text", "text": text}
 
     def mark(self, block: Json) -> str:
-        """What tells a piece of reasoning from another, if the service binds it to its place."""
+        """Gives what tells one piece of reasoning from another, if the service binds it."""
         return ""
 
     def mended(self, call: Json) -> Json | None:
-        """A call that was cut, as it must go back to the service. None if it is best left out."""
+        """Mends a cut call so that it can go back, or gives None if it is best left out."""
         return None
 
     def parted(
         self, said: Iterable[Json], results: Iterable[str], hides_text: bool, is_cut: bool = False
     ) -> tuple[tuple[Block, ...], list[Json]]:
-        """An answer's outline, and the blocks that the client gets.
+        """Gives an answer's outline, and the blocks that the client gets.
 
         `results` has one for each call, which is empty unless the call is hidden.
         """
@@ -57,7 +57,7 @@ class Outliner(ABC):
     def rejoined(
         self, blocks: Iterable[Json], rounds: Sequence[Round], is_open: bool
     ) -> list[tuple[Round, list[Json]]]:
-        """Each round, with what the model said in it. What no outline asks for is the last one's.
+        """Pairs each round with what the model said in it. The last gets whatever is left.
 
         Unless the answer `is_open` for more, it ends where the client's copy does.
         """
@@ -98,7 +98,7 @@ class Outliner(ABC):
 
 
 def _end_of(original: str, copy: str) -> int | None:
-    """Where the original ends in a copy that may be trimmed, cut short, or joined to more text."""
+    """Finds where the original ends in a copy that may be trimmed, cut, or joined to more text."""
     if copy.startswith(original):
         return len(original)
     start, places = "".join(original.split()), [i for i, c in enumerate(copy) if not c.isspace()]

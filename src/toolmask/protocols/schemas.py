@@ -25,7 +25,7 @@ _NOT_FOR_THE_MODEL = ("$comment", "$id", "$schema")
 
 
 def object_schema(schema: Json, where: str) -> Json:
-    """An object at the root and no combinator there, admitting all that `schema` admits."""
+    """Rewrites a schema with an object at its root and no combinator there, admitting as much."""
     if "$ref" not in schema and not any(key in schema for key in _COMBINATORS):
         return {"properties": {}} | schema | {"type": "object"}
     flat: Json = {}
@@ -41,7 +41,7 @@ def object_schema(schema: Json, where: str) -> Json:
 
 
 def _gathered(root: Json, where: str) -> tuple[dict[str, dict[str, Any]], list[str]]:
-    """The distinct forms of each property in any branch, and those that every branch requires."""
+    """Gathers the forms of each property in any branch, and those that every branch requires."""
     forms: dict[str, dict[str, Any]] = {}
     required: dict[str, None] = {}
     needs: dict[int, dict[str, None]] = {}
@@ -71,7 +71,7 @@ def _gathered(root: Json, where: str) -> tuple[dict[str, dict[str, Any]], list[s
 
 
 def _chain(node: Json, root: Json) -> list[Json]:
-    """The node, what it refers to within `root`, and so on."""
+    """Gives the node, what it refers to within `root`, and so on."""
     chain = [node]
     while len(chain) <= _MOST_REFERENCES:
         reference, target = chain[-1].get("$ref"), root
@@ -87,7 +87,7 @@ def _chain(node: Json, root: Json) -> list[Json]:
 
 
 def output_schema(schema: Any) -> Any:
-    """Within what structured output enforces. Other rules are told to the model in words."""
+    """Keeps what structured output enforces. Other rules are told to the model in words."""
     if not isinstance(schema, dict):
         return schema
     kept: Json = {}

@@ -40,7 +40,7 @@ def is_claudes(signature: object) -> bool:
 
 
 def as_block(reasoning: Reasoning) -> Json:
-    """The value of Converse's `reasoningContent`."""
+    """Gives the value of Converse's `reasoningContent`."""
     if "redacted" in reasoning.opaque:
         return {"redactedContent": reasoning.opaque["redacted"]}
     return {"reasoningText": {"text": reasoning.text, **filled(signature=signature_of(reasoning))}}
@@ -54,7 +54,7 @@ def from_block(block: Json, where: str) -> Reasoning:
 
 
 def packed(reasoning: Reasoning) -> str:
-    """For a Responses client, in place of OpenAI's encrypted reasoning."""
+    """Packs reasoning for a Responses client, in place of OpenAI's encrypted reasoning."""
     return _WHOLE + _pack(as_block(reasoning))
 
 
@@ -85,19 +85,19 @@ def split_reasoning(call_id: str) -> tuple[str, list[Reasoning]]:
 
 
 def own_id(call_id: str) -> str:
-    """The id as the service gave it."""
+    """Gives the id as the service gave it."""
     return call_id.partition(ID_MARK)[0]
 
 
 def service_signatures(reasoning: Iterable[Reasoning | None]) -> tuple[str, ...]:
-    """What the service itself signed or encrypted, for each piece that has that."""
+    """Gives what the service itself signed or encrypted, for each piece that has that."""
     fields = (part.opaque for part in reasoning if part)
     found = (f.get("signature") or f.get("redacted") or f.get("encrypted") for f in fields)
     return tuple(each for each in found if each and isinstance(each, str))
 
 
 def signatures_in(*texts: object) -> tuple[str, ...]:
-    """The service's own, out of the signatures or encrypted reasoning that a client has."""
+    """Finds the service's own signatures within those that a client has."""
     given_texts = (text for text in texts if text and isinstance(text, str))
     return service_signatures(unpacked(text) or signed("", text) for text in given_texts)
 

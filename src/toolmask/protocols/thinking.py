@@ -40,7 +40,7 @@ def thinking_field(request: Request) -> Json:
 
 
 def dropping_stale_blocks(fields: Json, forces_call: bool) -> Json | None:
-    """The fields that have the service drop them, or None if this kind of thinking has none."""
+    """Gives the fields that have the service drop stale thinking, if this kind has any."""
     thinking = given(fields, "thinking", dict)
     if thinking.get("type", None if forces_call else "adaptive") not in ("adaptive", "enabled"):
         return None

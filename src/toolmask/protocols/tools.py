@@ -22,7 +22,7 @@ Server = tuple[str, list[Any]]
 
 
 def tool_list(tools: Any) -> list[Any]:
-    """The definitions in a list, a `tools/list` response, a request, or a list of servers."""
+    """Gives the definitions in a list, a `tools/list` response, a request, or a list of servers."""
     return joined(servers(tools, ""))
 
 
@@ -56,7 +56,7 @@ def _is_server(entry: object) -> bool:
 
 
 def joined(listings: list[Server]) -> list[Any]:
-    """One catalog. A name that several servers have becomes `server__name` in each."""
+    """Makes one catalog. A name that several servers have becomes `server__name` in each."""
     within_limit([each for _, definitions in listings for each in definitions])
     if len(listings) == 1:
         return listings[0][1]
@@ -99,7 +99,7 @@ def quick_name(definition: Any) -> str | None:
 
 
 def read_tools(definitions: list[Any]) -> list[Tool]:
-    """The entries that can be ranked: not cache points, nor a provider's built-in tools."""
+    """Gives the entries that can be ranked: not cache points, nor a provider's built-in tools."""
     tools: dict[str, Tool] = {}
     for position, (definition, where) in enumerate(objects(definitions, "tools")):
         if found := _fields(definition, where):

@@ -39,7 +39,7 @@ class Transcript:
 
     @property
     def opens_with_answer(self) -> bool:
-        """Whether nothing but the service's summary of earlier turns comes before an answer."""
+        """Tells whether only the service's summary, or nothing, comes before an answer."""
         match self.runs[:1]:
             case [(True, _)] | [(_, [{"content": [{"type": "compaction"}]}])]:
                 return True
@@ -62,14 +62,14 @@ def template(body: Json) -> object:
 
 
 def as_read(messages: Iterable[Json]) -> bytes:
-    """What the model reads of them. Sessions are found by a hash of it, so it must not change."""
+    """Writes what the model reads. Sessions are found by a hash of it, so it must not change."""
     written = utf8_json([*_plain(messages)])
     is_plain = b'"cache_control"' not in written and b"x-anthropic-billing" not in written
     return written if is_plain else _UNREAD.sub(b"", written)
 
 
 def as_text(messages: Iterable[Json]) -> str:
-    """The same for the same prompt, wherever the client moves its cache points.
+    """Writes a prompt the same way wherever the client moves its cache points.
 
     Steps of format 2 are found by a hash of it, so it must stay the same from release to release.
     """

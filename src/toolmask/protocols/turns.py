@@ -109,7 +109,7 @@ def alternating(turns: Iterable[Turn], may_prefill: bool, results_alone: bool) -
 
 
 def unblank(parts: Iterable[Part]) -> Iterator[Part]:
-    """A cache point needs something before it."""
+    """Drops blank text, and any cache point that then has nothing before it."""
     is_open = False
     for part in parts:
         if isinstance(part, Result):

@@ -135,14 +135,14 @@ def parse_manifest(content: bytes, source: str) -> Json:
 
 
 def existing_files(folder: Path) -> list[str]:
-    """The files of the artifact in `folder`, if any. Refuses anyone else's manifest."""
+    """Gives the files of the artifact in `folder`, if any. Refuses anyone else's manifest."""
     if not (folder / MANIFEST).exists():
         return []
     return list(parse_manifest((folder / MANIFEST).read_bytes(), str(folder))["files"])
 
 
 def copy_artifact(source: Path, target: Path) -> None:
-    """Byte for byte, and nothing else that lies in its folder."""
+    """Copies an artifact byte for byte, and nothing else that lies in its folder."""
     for name in (*existing_files(source), MANIFEST):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, target / name)

@@ -35,7 +35,7 @@ def contributions(
     catalog: ToolIndex,
     ranking: Sequence[tuple[str, float]],
 ) -> dict[str, dict[str, float]]:
-    """For each tool: how far each signal sets its log probability from the catalog's mean."""
+    """Tells how far each signal sets each tool's log probability from the catalog's mean."""
     values = read_signals(conversation, catalog).values
     weights = artifact.untrained_method.weights
     parts = dict(

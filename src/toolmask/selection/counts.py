@@ -28,7 +28,7 @@ Fact = tuple[str, str, str]
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
-    """What one answer shows that its conversation had not shown before."""
+    """Holds what one answer shows that its conversation had not shown before."""
 
     at: int
     opens: bool
@@ -62,7 +62,7 @@ def _facts(answers: Sequence[Names]) -> Iterator[tuple[int, Fact]]:
 
 
 class Counts:
-    """How many conversations used each tool, made each step, and used each pair of tools."""
+    """Holds how many conversations used each tool, made each step, and used each pair of tools."""
 
     def __init__(self) -> None:
         self.conversations = 0

@@ -74,7 +74,7 @@ class Encoder:
         return vector
 
     def encode(self, text: str) -> Floats:
-        """A unit vector. Never batched: int8 scales are per batch, so neighbours would move it."""
+        """Gives a unit vector. Texts are never batched, as int8 scales are per batch."""
         ids = np.array([self._tokenizer.encode(text.encode(errors="replace").decode()).ids], "i8")
         inputs = {
             "input_ids": ids,
@@ -91,7 +91,7 @@ class Encoder:
         return self._known_or_encoded(text)
 
     def can_read(self, text: str) -> bool:
-        """For an English encoder, whether at least half of the words are in its vocabulary."""
+        """Tells whether an English encoder has at least half of the words in its vocabulary."""
         if not self.files.spec.english_only:
             return True
         words = _WORD_OR_FOREIGN_LETTER.findall(_IDENTIFIER.sub(" ", text).lower())

@@ -63,7 +63,7 @@ def encoder_spec(name: str) -> EncoderSpec:
 
 
 def locate_encoder(name: str = DEFAULT_ENCODER, folder: Path | None = None) -> EncoderFiles:
-    """From `folder`; else from the user's export, the deployment's bundle or Hugging Face."""
+    """Looks in `folder`, or else in the user's export, the deployment's bundle or Hugging Face."""
     spec = encoder_spec(name)
     if folder is None and not spec.published:
         folder = spec.export_folder

@@ -32,7 +32,7 @@ def corrected(
 def read_habits(
     probabilities: Floats, calls: Sequence[str], counts: Counts, catalog: ToolIndex
 ) -> Floats:
-    """A row for each of HABIT_WEIGHTS, a column for each tool. All are 0 with no counts."""
+    """Gives a row for each of HABIT_WEIGHTS and a column for each tool: all 0 with no counts."""
     described = probabilities + _LEAST
     recent = [*dict.fromkeys(catalog.rows(reversed(calls)))]
     names = [catalog.names[row] for row in recent[:RECENT_TOOLS]]

@@ -34,7 +34,7 @@ class IndexBuilder:
         self._lock = threading.Lock()
 
     def index(self, seconds: float | None = None) -> ToolIndex:
-        """If the vectors are not there within `seconds`, one that matches by words alone."""
+        """Gives the index, or one of words alone if the vectors take longer than `seconds`."""
         if self.whole:
             return self.whole
         with self._lock:
@@ -62,7 +62,7 @@ class IndexBuilder:
             _UNDER_WAY.release()
 
     def _embed(self, is_awaited: bool = False) -> ToolIndex:
-        """On every core if the caller waits for it. A server keeps some for its requests."""
+        """Embeds on every core if the caller waits for it. A server keeps some for requests."""
         texts = [*catalog_texts(self._tools)]
         parts = [texts[at : at + _TEXTS_AT_ONCE] for at in range(0, len(texts), _TEXTS_AT_ONCE)]
         if is_awaited and not self._encoder.knows(texts):

@@ -131,7 +131,7 @@ def softmax(scores: Floats) -> Floats:
 
 
 def _by_clause(scores: Floats, turn: list[int]) -> Floats:
-    """How each tool fits any clause, one that no call has met, and the one that is next."""
+    """Scores each tool for any clause, for one that no call has met, and for the next."""
     chances, places = softmax(_CLAUSE_WEIGHTS @ scores), np.arange(len(scores))
     met = np.sqrt(chances[:, turn].max(axis=1, initial=0) / chances.max(axis=1))
     due = _CLAUSE_DECAY**places
@@ -150,7 +150,7 @@ def _is_trouble(message: Message) -> bool:
 
 
 def _named(conversation: Conversation, catalog: ToolIndex) -> Iterator[int]:
-    """Tools that the instructions, or this turn, mention by name."""
+    """Yields the tools that the instructions, or this turn, mention by name."""
     yield from catalog.named_in(m.text for m in conversation.messages if m.role == "system")
     this_turn = max(conversation.turn_start - 1, 0)  # With the reply that the user answered.
     said = [m.text for m in conversation.messages[this_turn:] if m.role != "system" and m.text]

@@ -38,12 +38,12 @@ def spaced(name: str) -> str:
 
 
 def name_text(name: str) -> str:
-    """A tool's name as it is embedded."""
+    """Gives a tool's name as it is embedded."""
     return spaced(name)[:PASSAGE_CHARS]
 
 
 def ends(text: str, most: int) -> str:
-    """Of a text that is too long to read whole, its start and its end."""
+    """Gives the start and the end of a text that is too long to read whole."""
     return text if len(text) <= most else f"{text[: most // 2]} {text[len(text) - most // 2 :]}"
 
 
@@ -65,7 +65,7 @@ def stems(text: str) -> list[str]:
 
 
 def clauses(text: str) -> list[str]:
-    """The things that a request asks for, in its order."""
+    """Gives the things that a request asks for, in its order."""
     parts: list[str] = []
     for part in filter(str.strip, _CLAUSE_BREAK.split(ends(text, 2 * PASSAGE_CHARS))):
         if parts and min(len(part.split()), len(parts[-1].split())) < _FEWEST_WORDS:
@@ -79,7 +79,7 @@ def clauses(text: str) -> list[str]:
 
 
 def passages(text: str) -> tuple[str, ...]:
-    """A short text whole; of a long one, evenly spread windows and the sentence at each end.
+    """Gives a short text whole, and of a long one spread windows and the sentence at each end.
 
     A request usually stands before or after whatever was pasted with it, and would drown in a
     window of that.

@@ -34,7 +34,7 @@ _LOOKUP_VERBS = frozenset(
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Match:
-    """How one message matches every tool."""
+    """Holds how one message matches every tool."""
 
     scores: Floats
     """Three rows: cosine with the description, cosine with the name, and BM25 scaled below 1."""
@@ -62,7 +62,7 @@ def _remembered(key: object, size: int, work_out: Callable[[], T]) -> T:
 
 
 def catalog_texts(tools: Sequence[Tool]) -> Iterator[str]:
-    """Those that a catalog embeds."""
+    """Yields the texts that are embedded for a catalog."""
     return (text for tool in tools for text in (name_text(tool.name), *_described(tool)))
 
 
@@ -122,7 +122,7 @@ class ToolIndex:
         return [self._rows[name] for name in names if name in self._rows]
 
     def spread(self, values: Mapping[str, float]) -> Floats:
-        """A value for each tool: 0 for one that is not named."""
+        """Gives a value for each tool: 0 for one that is not named."""
         known = {self._rows[name]: value for name, value in values.items() if name in self._rows}
         spread = np.zeros(self.size, np.float32)
         spread[[*known]] = [*known.values()]
@@ -140,7 +140,7 @@ class ToolIndex:
         return _remembered((self._identity, texts), size, lambda: self._match_passages(texts))
 
     def asked(self, text: str, by_clause: bool) -> tuple[Floats, Floats]:
-        """Of a request: the scores of each of its clauses, and what ToolKinds finds in it."""
+        """Scores each clause of a request, and gives what ToolKinds finds in it."""
 
         def work_out() -> tuple[Floats, Floats]:
             parts = clauses(text) if by_clause else [text]
@@ -151,11 +151,11 @@ class ToolIndex:
         return _remembered(key, 108 * self.size + 12 * sum(map(len, key[1])), work_out)
 
     def likeness(self, weights: Floats) -> Floats:
-        """Each tool's likeness to the other tools, summed with these weights."""
+        """Gives each tool's likeness to the other tools, summed with these weights."""
         return self._directions @ (weights @ self._directions) - weights
 
     def supply(self, weights: Floats) -> Floats:
-        """How much each tool looks up what the weighted tools require."""
+        """Tells how much each tool looks up what the weighted tools require."""
         return self._suppliers.scores(weights) if self._suppliers else np.zeros_like(weights)
 
     def _match_passages(self, texts: tuple[str, ...]) -> Match:

@@ -54,7 +54,7 @@ class ToolKinds:
         self.server_size: Floats = ((sizes - usual) * self._has_server).astype(np.float32)
 
     def beside(self, rows: Sequence[int]) -> Floats:
-        """The tools of these tools' servers."""
+        """Gives the tools of these tools' servers."""
         used = np.zeros(len(self._servers), np.float32)
         used[self._servers[[*rows]]] = 1
         marks: Floats = used[self._servers] * self._has_server

@@ -32,7 +32,7 @@ _log = logging.getLogger("toolmask")
 
 
 class Incoming:
-    """What a handler has of its request."""
+    """Holds what a handler has of its request."""
 
     def __init__(self, request: Request, record: Record, framing: Framing, send: Send) -> None:
         self.request, self.record, self.framing, self._send = request, record, framing, send
@@ -178,7 +178,7 @@ async def _read_body(request: Request) -> bytes:
 
 
 def _lambda_seconds(request: Request) -> float | None:
-    """Until Lambda ends this invocation, as the plain handler or the web adapter tells it."""
+    """Gives the seconds until Lambda ends this invocation, if the handler or adapter says."""
     if context := request.scope.get("aws.context"):
         return float(context.get_remaining_time_in_millis()) / 1000
     try:
@@ -218,7 +218,7 @@ def json_response(
 
 
 def _is_refusal_of_the_model(error: RequestError) -> bool:
-    """By the service, and so for the operator to mend. New accounts get the 400."""
+    """Tells whether the service refused the model, for the operator to mend."""
     if not error.verbatim:
         return False
     return error.status in (403, 404) or (

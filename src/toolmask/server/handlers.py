@@ -83,7 +83,7 @@ class Handlers:
         return None
 
     async def stored(self, incoming: Incoming) -> None:
-        """What OpenAI keeps: responses and conversations to get, cancel, compact or delete."""
+        """Passes on a request to get, cancel, compact or delete what OpenAI has stored."""
         request, models = incoming.request, self.gateway.planner.models
         if not _STORED.fullmatch(path := request.scope["path"].partition("/v1/")[2]):
             await self.no_route(incoming)

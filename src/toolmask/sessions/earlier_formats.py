@@ -37,7 +37,7 @@ class _Place:
 
 @dataclass(frozen=True, slots=True)
 class EarlierSteps:
-    """What those releases made a request's keys from."""
+    """Holds what those releases made a request's keys from."""
 
     caller_key: str
     model: str
@@ -49,7 +49,7 @@ class EarlierSteps:
     __repr__ = object.__repr__  # It holds secrets.
 
     def find(self, store: SessionStore) -> tuple[Session, int] | None:
-        """The latest session, and how many answers have come after its own."""
+        """Gives the latest session, and how many answers have come after its own."""
         answers = [[_Place(("response", self.continues), None, True)]]
         for back, places in enumerate(answers if self.continues else self._places()):
             for place in places:
@@ -67,7 +67,7 @@ class EarlierSteps:
         return (Session(replace(steps[-1], setting=self.tools)), 0) if steps else None
 
     def _places(self) -> Iterator[list[_Place]]:
-        """Those of each of the last few answers, the latest first."""
+        """Yields the places of each of the last few answers, the latest first."""
         running, places, last_calls = hashlib.sha256(), [], ""
         has_random_calls = is_private = False
         spoken = (message for message in self.conversation.messages if message.role != "system")

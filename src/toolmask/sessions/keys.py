@@ -96,23 +96,23 @@ class History:
 
     @property
     def next_number(self) -> int:
-        """The place of the answer that this request asks for."""
+        """Gives the place of the answer that this request asks for."""
         return len(self.answers) - self.is_mid_answer
 
     def completed(self, rest: HeldAnswer) -> HeldAnswer:
-        """That answer, with the start that the request already holds."""
+        """Joins the rest of an answer to the start that the request already holds."""
         return self.answer(-1).followed_by(rest) if self.is_mid_answer else rest
 
 
 def exact_key(prompt: str, answer: HeldAnswer) -> Key | None:
-    """From everything that the model saw and answered. An empty answer could be guessed."""
+    """Makes a key of all that the model saw and answered. An empty answer could be guessed."""
     calls = [(own_id(call.id), call.name, _canonical(call.arguments)) for call in answer.calls]
     text, signature = "".join(answer.text.split()), answer.signatures[-1:]
     return Key.of("answer", prompt, text, calls, signature) if text or calls or signature else None
 
 
 def secret_keys(prompt: str, answer: HeldAnswer) -> Iterator[Key]:
-    """From what is random in an answer. These hold whatever is edited around it."""
+    """Makes keys of what is random in an answer. They hold whatever is edited around it."""
     for secret in (*_random_ids(answer)[:1], *answer.signatures[-1:], answer.reissued):
         if is_random(secret):
             key = Key.of("secret", secret)
@@ -120,7 +120,7 @@ def secret_keys(prompt: str, answer: HeldAnswer) -> Iterator[Key]:
 
 
 def prompt_key(history: History) -> Key | None:
-    """From the last secret and all that follows it, so that it outlasts a summary of the rest.
+    """Makes a key of the last secret and all after it, to outlast a summary of the rest.
 
     A prompt with no secret gets none, as it could be guessed.
     """
@@ -134,17 +134,17 @@ def prompt_key(history: History) -> Key | None:
 
 
 def response_key(answer_id: str) -> Key:
-    """For a history that the service keeps."""
+    """Makes the key of a history that the service keeps."""
     return Key.of("response", answer_id)
 
 
 def keyed_hash(caller_key: str, *parts: object) -> str:
-    """For a thin client, which sends too little of its conversation to make a key from."""
+    """Makes a thin client's key. It sends too little of its conversation for another kind."""
     return hmac.digest(caller_key.encode(), compact_json(parts).encode(), "sha256").hex()
 
 
 def is_random(text: str) -> bool:
-    """Whether it is too long and too irregular to be guessed, as `call_0` is not."""
+    """Tells whether it is too long and too irregular to be guessed, as `call_0` is not."""
     return len(text) >= _SHORTEST_SECRET and len(_CHANGE.findall(text[:200])) >= _FEWEST_CHANGES
 
 
@@ -155,7 +155,7 @@ def marks(answer: HeldAnswer) -> tuple[str, ...]:
 
 
 def likeness(call_ids: Sequence[str], text: str) -> str:
-    """A short hash of what every client sends back of an answer. Others may have the same."""
+    """Gives a short hash of what every client sends back of an answer. Others may have the same."""
     known = [*map(own_id, call_ids)] or "".join(text[-10 * _ANSWER_CHARS :].split())[
         -_ANSWER_CHARS:
     ]

@@ -69,7 +69,7 @@ class Sessions:
         return replace(recalled, same=same, store_failed=recalled.store_failed or self._writes_fail)
 
     async def loaded_before(self, history: History, record: Record) -> Names | None:
-        """The tools that were loaded ahead when this very prompt was answered."""
+        """Gives the tools that were loaded ahead when this very prompt was answered."""
 
         def read() -> tuple[Entry, int] | None:
             return _read([self._own, self._store], key) if (key := prompt_key(history)) else None
@@ -80,7 +80,7 @@ class Sessions:
     async def _from_store(
         self, history: History, earlier: EarlierSteps, record: Record
     ) -> Recalled | None:
-        """None if the store cannot say."""
+        """Looks for the latest session, and gives None if the store cannot say."""
 
         async def read(work: Callable[[], Recalled | None]) -> Recalled | None:
             return await self._guarded(lambda: work() or Recalled(), record, tries=2)
@@ -151,7 +151,7 @@ class Sessions:
         self._store.put(key, 1, content, self._seconds)
 
     async def thin_steps(self, key: str, record: Record) -> list[Step] | None:
-        """The steps of a client that names its session, or None if the store cannot say."""
+        """Gives the steps of a client that names its session, or None if the store cannot say."""
         return await self._guarded(lambda: self._store.steps(key), record, tries=2)
 
     async def add_thin_step(
@@ -178,7 +178,7 @@ def _entries(session: Session, keys: list[Key], response_id: str) -> dict[Key, E
 
 
 def _names_only(layout: Layout) -> Layout:
-    """For a key that could be guessed. The service has the rest."""
+    """Strips a layout for a key that could be guessed. The service has the rest."""
     past = [Insertion(tuple(Round(r.loaded) for r in i.rounds), "", 0, None) for i in layout.past]
     last = layout.past[-1].rounds[-1]
     unanswered = Round(last.loaded, tuple(block for block in last.blocks if block.result))
@@ -194,7 +194,7 @@ def _loads(history: History, session: Session) -> dict[Key, Entry]:
 
 
 def _numbers(history: History) -> Sequence[int]:
-    """The places of the answers that may have a session, the latest first."""
+    """Gives the places of the answers that may have a session, the latest first."""
     return [-1] if history.continues else range(len(history.answers))[::-1][: _LOOK_BACK[-1]]
 
 
@@ -236,7 +236,7 @@ def _placed(session: Session, history: History, number: int) -> Session:
 
 
 def _read(journals: Sequence[Journal], key: Key) -> tuple[Entry, int] | None:
-    """The entry and its position. A secret that two prompts have led to is no secret."""
+    """Gives the entry and its position. A secret that two prompts have led to is no secret."""
     found: dict[int, bytes] = {}
     for journal in journals:
         found = dict(journal.newest(key.id, 2)) | found

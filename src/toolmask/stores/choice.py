@@ -21,7 +21,7 @@ def usual_state() -> Path:
 
 
 def kept_vectors() -> StoredVectors | None:
-    """For a command, so that only its first run over a catalog waits for the encoder."""
+    """Keeps a command's vectors, so that only its first run over a catalog waits for them."""
     try:
         return StoredVectors(SqliteStore(usual_state(), 0))
     except SetupError:

@@ -22,7 +22,7 @@ class CircuitBreaker:
         self._timeouts, self._paused_until = 0, 0.0
 
     async def __call__(self, work: Callable[[], T], record: Record, tries: int = 1) -> T | None:
-        """None if the store cannot say. Only a quick failure is tried again."""
+        """Runs the work, or gives None if the store fails. Only a quick failure is tried again."""
         if time.monotonic() < self._paused_until:
             record.faults.store_error = "Paused"
             return None

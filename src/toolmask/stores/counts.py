@@ -47,7 +47,7 @@ class Owner:
         return cls(name, len(hashes), sketch)
 
     def _overlap(self, sketch: tuple[int, ...]) -> float:
-        """An estimate of the Jaccard index."""
+        """Estimates the Jaccard index."""
         sample, shared = sorted({*sketch, *self.sketch})[:_SKETCH], {*sketch} & {*self.sketch}
         return len(shared.intersection(sample)) / max(len(sample), 1)
 
@@ -75,7 +75,7 @@ class StoredCounts:
         )
 
     def read(self, name: str, may_sum: bool = True) -> tuple[Counts, bool]:
-        """And whether more had been written than is read, so that these are of a sample."""
+        """Reads the counts, and tells whether they are a sample of more that had been written."""
         counts, summed, now = Counts(), 0, self._clock()
         for _, content in self._journal.newest(f"sum#{name}", 1):
             summed, counts = int.from_bytes(content[:8]), Counts.from_bytes(content[8:])

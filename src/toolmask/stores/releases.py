@@ -46,7 +46,7 @@ class Releases:
         return self._read()[0]
 
     def load(self, version: str, open_folder: Callable[[str], Selector]) -> Selector:
-        """Only if it is the version that it is filed as, and works."""
+        """Loads an artifact only if it is the version that it is filed as, and works."""
         url = self.url(version)
         try:
             with self._s3.artifact_copy(url) as folder:

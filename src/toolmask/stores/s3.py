@@ -25,7 +25,7 @@ class S3:
         return aws_client("s3", *self._limits)
 
     def urls(self, url: str) -> list[str]:
-        """The object at `url`, or all that lie under it as under a folder."""
+        """Gives the object at `url`, or all that lie under it as under a folder."""
         bucket, key = _split(url)
         folder = f"{key.rstrip('/')}/" if key else ""
         with explained(f"read {url}"):
@@ -48,7 +48,7 @@ class S3:
 
     @contextmanager
     def open(self, url: str) -> Iterator[io.BufferedReader]:
-        """For an object that may not fit in memory."""
+        """Opens an object that may not fit in memory."""
         bucket, key = _split(url)
         with explained(f"read {url}"):
             body = self._client.get_object(Bucket=bucket, Key=key)["Body"]
@@ -56,7 +56,7 @@ class S3:
                 yield file
 
     def read_tagged(self, url: str) -> tuple[bytes, str] | None:
-        """The content and its ETag, or None if there is no such object."""
+        """Gives the content and its ETag, or None if there is no such object."""
         with explained(f"read {url}"):
             try:
                 return self._get(url)
@@ -66,7 +66,7 @@ class S3:
                 return None
 
     def write(self, url: str, content: bytes, replacing: str | None = None) -> bool:
-        """Whether it was written: only over the ETag `replacing`, or else where nothing is."""
+        """Writes only over the ETag `replacing`, or else where nothing is. Tells whether it did."""
         bucket, key = _split(url)
         condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
         with explained(f"write {url}"):

@@ -18,7 +18,7 @@ def k_means(vectors: Floats, per_cluster: int, most: int) -> Floats:
 
 
 def agglomerated(vectors: Floats, size: int) -> list[list[int]]:
-    """The rows of each cluster, which has about `size`."""
+    """Gives the rows of each cluster, which has about `size`."""
     if len(vectors) < 2 * size:
         return [list(range(len(vectors)))] if len(vectors) else []
     labels = AgglomerativeClustering(len(vectors) // size).fit_predict(vectors)

@@ -48,11 +48,11 @@ class Fitted:
 
 
 def group_numbers(steps: Sequence[Demonstration]) -> NDArray[np.intp]:
-    """Each step's group, numbered from 0 without gaps, for dealing groups into folds."""
+    """Gives each step's group, numbered from 0 without gaps, for dealing groups into folds."""
     return np.unique(np.array([step.group for step in steps], "u8"), return_inverse=True)[1]
 
 
 def count_uses(steps: Iterable[Demonstration], tools: int) -> NDArray[np.int64]:
-    """In how many groups each tool was called: one conversation's repeats prove little."""
+    """Counts the groups that called each tool: one conversation's repeats prove little."""
     called = [row for _, row in {(s.group, s.called) for s in steps if not s.is_imagined}]
     return np.bincount(np.array(called, int), minlength=tools).astype(np.int64)

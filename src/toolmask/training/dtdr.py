@@ -64,7 +64,7 @@ def _vectors(task: Task, text: Callable[[Conversation], str]) -> Floats:
 
 
 def _most_of(task: Task) -> Flags:
-    """All but a fifth, whose distances then say how far a familiar request can be."""
+    """Takes all but a fifth, whose distances then say how far a familiar request can be."""
     groups = group_numbers(task.steps)
     if groups.max() + 1 < _FEWEST_OPENINGS:
         raise InputError(f"DTDR needs at least {_FEWEST_OPENINGS} different conversations")

@@ -73,7 +73,7 @@ def train_fused(task: Task) -> Fitted:
 
 
 def _threshold(held_out: Sequence[tuple[Floats, Safeguards, int]], recall: float) -> float:
-    """The highest whose recall on like traffic holds with _CONFIDENCE, or 0 if none does."""
+    """Finds the highest threshold whose recall holds with _CONFIDENCE, or 0 if none does."""
     # For each step, the highest threshold that would still show its tool.
     limits = sorted(
         max(probabilities[called], safeguards.also_shown[called])

@@ -29,7 +29,7 @@ _Mixture = tuple[tuple[int, float], ...]
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """What the shortlist needs of a step, beside its probabilities."""
+    """Holds what the shortlist needs of a step, beside its probabilities."""
 
     untrained: Ranking
     required: list[int]
@@ -50,7 +50,7 @@ class FusedProblem:
 
 
 class _Mixtures:
-    """For each slot of each step, a weighted sum of numbered texts."""
+    """Holds a weighted sum of numbered texts for each slot of each step."""
 
     def __init__(self) -> None:
         self.numbers: dict[str, int] = {}
@@ -117,7 +117,7 @@ def _vocabulary(documents: Sequence[Ids], fewest: int) -> Vocabulary:
 
 
 def _matrix(rows: Sequence[tuple[Any, Any]], width: int) -> Any:
-    """A sparse matrix from each row's columns and values."""
+    """Gives a sparse matrix from each row's columns and values."""
     offsets = np.cumsum([0, *(len(columns) for columns, _ in rows)])
     columns, values = (np.concatenate(part) for part in zip(*rows, strict=True))
     entries = values.astype(np.float32), columns.astype(np.int32), offsets

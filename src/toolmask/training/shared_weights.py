@@ -28,7 +28,7 @@ class Examples:
 def fit_shared_weights(
     sets: Sequence[Examples], names: Sequence[str] = SIGNALS
 ) -> dict[str, float]:
-    """Softmax regression; each set counts by its importance, not by its size."""
+    """Fits a softmax regression in which each set counts by its importance, not its size."""
 
     def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         loss, gradient = _L2 * float(weights @ weights), 2 * _L2 * weights

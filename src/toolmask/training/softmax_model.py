@@ -116,7 +116,7 @@ def fit(
 
 
 def _evidence(block: FeatureBlock, labels: Any) -> Floats:
-    """For each weight, the squares of its feature, summed over the calls of its tool."""
+    """Sums the squares of each weight's feature over the calls of its tool."""
     sums = (block.features**2).T @ labels
     dense: Floats = sums if isinstance(sums, np.ndarray) else sums.toarray()
     return dense.ravel()

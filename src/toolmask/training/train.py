@@ -40,7 +40,7 @@ def train(
     writer: TextModel | None = None,
     progress: Progress = no_progress,
 ) -> Artifact:
-    """With no logs, an untrained artifact; only `less-is-more` has a use for none."""
+    """Trains an artifact. With no logs it is untrained, which suits only `less-is-more`."""
     if not tools:
         raise InputError("no tools: give --tools FILE, or logs that hold their definitions")
     # On one thread, sums run in one order, so the same input gives the same bytes.
@@ -77,7 +77,7 @@ def train(
 
 
 def _within_limit(logs: Sequence[Logged], tools: int) -> Sequence[Logged]:
-    """All of the logs, or a seeded sample of them that fits in memory."""
+    """Gives all of the logs, or a seeded sample of them that fits in memory."""
     pairs = tools * sum(len(logged.conversation.calls) for logged in logs)
     if pairs <= MOST_PAIRS:
         return logs

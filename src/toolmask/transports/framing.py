@@ -65,7 +65,7 @@ class EventStream:
 
 
 class Chunks(EventStream):
-    """InvokeModel's: each of the model's own events, in base64, within an AWS event."""
+    """Frames InvokeModel's stream: each of the model's events, in base64, within an AWS event."""
 
     async def read(self, response: httpx2.Response) -> AsyncGenerator[Frame]:
         async with aclosing(super().read(response)) as frames:
@@ -121,7 +121,7 @@ def _headers(name: str, is_exception: bool) -> bytes:
 
 
 def _fields(text: str) -> Json:
-    """Empty if it is no JSON object. Its text still reaches a client of the same protocol."""
+    """Reads a JSON object, or nothing. The text still reaches a client of the same protocol."""
     try:
         return {**loaded(text)}
     except (RecursionError, TypeError, ValueError):

@@ -42,7 +42,7 @@ class Outgoing:
 
 class Transport(Protocol):
     def open(self, request: Outgoing) -> AbstractAsyncContextManager[httpx2.Response]:
-        """The response, whatever its status. Raises RequestError if there is none."""
+        """Gives the response, whatever its status. Raises RequestError if there is none."""
 
 
 class Http:

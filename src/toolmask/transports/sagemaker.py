@@ -34,7 +34,7 @@ class SageMakerTransport:
 
 
 async def _parts(response: httpx2.Response) -> AsyncGenerator[bytes]:
-    """The container's bytes. A part may end anywhere, even within a character."""
+    """Gives the container's bytes. A part may end anywhere, even within a character."""
     async with aclosing(aws_events(response)) as events:
         async for name, payload, is_exception in events:
             if is_exception:

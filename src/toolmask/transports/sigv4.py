@@ -65,7 +65,7 @@ class AwsTransport:
         raise AssertionError("boto3 sent the request itself")
 
     def _connected(self) -> Any:
-        """Made on first use: /v1/select needs no AWS account."""
+        """Makes the client on first use, since /v1/select needs no AWS account."""
         with self._connecting:
             if self._client is None:
                 client = aws_client(self._service, attempts=1)

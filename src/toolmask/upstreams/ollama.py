@@ -14,7 +14,7 @@ class OllamaContext:
         self._may_be_ollama = True
 
     async def length(self, model: str, credentials: Mapping[str, str]) -> int | None:
-        """None if the server is another kind, or cannot say; the call itself will tell why."""
+        """Asks for the context's length. Another kind of server gives None."""
         try:
             if (length := await self._loaded(model, credentials)) is None and self._may_be_ollama:
                 # With no prompt this only loads the model, as the call would have to.

@@ -15,7 +15,7 @@ _MOST_OUTPUT_TOKENS = 2048
 
 
 class UpstreamTextModel:
-    """For callers that block. The upstream must be its own: connections belong to one loop."""
+    """Serves callers that block. The upstream must be its own: connections belong to one loop."""
 
     def __init__(self, upstream: Upstream, model: str, alias: str | None = None) -> None:
         self._upstream, self._model, self._alias = upstream, model, alias

@@ -38,7 +38,7 @@ class UpstreamResponse:
         self.headers, self.replies = passed_headers(response), ReplyBridge(bridge)
 
     async def whole(self) -> tuple[Json, bytes | None]:
-        """With its bytes, if they are the service's own."""
+        """Reads the whole reply, with its bytes if they are the service's own."""
         answer = await verbatim(self._response, self.route.protocol)
         with reading_reply(answer):
             return self.replies.reply(answer.content)
@@ -96,7 +96,7 @@ class Upstream:
             yield UpstreamResponse(response, route, bridge)
 
     async def fetch(self, route: Route, request: Outgoing) -> Json:
-        """One of the service's other operations."""
+        """Calls one of the service's other operations."""
         async with route.transport.open(request) as response:
             await check(response, route.protocol)
             content = await response.aread()
@@ -104,15 +104,15 @@ class Upstream:
             return {**json.loads(content)}
 
     async def models(self, credentials: Mapping[str, str]) -> list[Json]:
-        """Each has an `id`."""
+        """Lists the service's models, each with an `id`."""
         return []
 
     async def named_by(self, model: str) -> str | None:
-        """The model behind an id that names none, if the service will say."""
+        """Gives the model behind an id that names none, if the service will say."""
         return None
 
     async def cuts_at(self, model: str, credentials: Mapping[str, str]) -> int | None:
-        """The tokens past which the service would drop messages without a word, if it is known."""
+        """Gives the tokens past which the service would drop messages silently, if that is known."""
         return None
 
 

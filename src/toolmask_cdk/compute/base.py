@@ -18,7 +18,7 @@ from toolmask_cdk.workload import RUNTIME, Workload
 
 @dataclass(frozen=True)
 class Placement:
-    """In someone else's VPC."""
+    """Places the gateway in someone else's VPC."""
 
     vpc: ec2.IVpc
     own_subnets: ec2.SubnetSelection | None
@@ -85,7 +85,7 @@ class Compute(Construct):
         raise NotImplementedError
 
     def bundled_function(self, workload: Workload, **settings: Any) -> lambda_.Function:
-        """A function that can import toolmask."""
+        """Makes a function that can import toolmask."""
         return workload.function(
             code=lambda_.Code.from_asset(str(self.bundle.function)),
             architecture=self._architecture,

@@ -57,7 +57,7 @@ class Containers(Compute):
         }
 
     def copy_of(self, image: str) -> ecr.IRepository | None:
-        """The account's own copy, if it keeps them."""
+        """Gives the account's own copy, if it keeps them."""
         if not self.settings.ecr_prefix:
             return None
         name = image.partition(":")[0]

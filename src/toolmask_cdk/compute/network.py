@@ -82,7 +82,7 @@ class Network(Construct):
         ).subnets
 
     def group(self, name: str) -> ec2.SecurityGroup:
-        """One that lets nothing in or out."""
+        """Makes a security group that lets nothing in or out."""
         return ec2.SecurityGroup(self, name, vpc=self.vpc, allow_all_outbound=False)
 
     def _vpc(self, config: ContainerConfig, log_days: int) -> ec2.Vpc:

@@ -103,7 +103,7 @@ class CallNumbers:
 
 
 def fragment_fields(fragment: Json) -> tuple[str, str]:
-    """What it has of a call's name, and of its arguments."""
+    """Gives what a fragment has of a call's name, and of its arguments."""
     fields = fragment.get("function") or fragment.get("custom") or {}
     return fields.get("name") or "", requests.argument_text(
         fields.get("arguments", fields.get("input"))

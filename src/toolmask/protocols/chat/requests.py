@@ -210,7 +210,7 @@ def _turn(message: Json, where: str) -> Turn:
 
 
 def assistant_parts(message: Json, said: list[Part], where: str) -> list[Part]:
-    """In the order in which the model wrote them: reasoning, text, then the calls."""
+    """Gives the parts in the order in which the model wrote them: reasoning, text, then calls."""
     parts: list[Part] = [*message_reasoning(message)]
     for fields, place in objects(message.get("tool_calls"), f"{where}.tool_calls"):
         call = decode_call(fields, place)
@@ -373,7 +373,7 @@ def encode_call(call: Call) -> Json:
 
 
 def _content(parts: Iterable[Part]) -> str | list[Json]:
-    """One string where that will do, since some servers take nothing else."""
+    """Writes one string where that will do, since some servers take nothing else."""
     encoded = [_part(part) for part in parts if isinstance(part, Text | Media)]
     if all("text" in part for part in encoded):
         return "\n".join(part["text"] for part in encoded)

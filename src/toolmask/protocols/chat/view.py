@@ -93,7 +93,7 @@ class Chat(Protocol):
         return body | {"tools": with_tool_points(tools, body["tools"])}
 
     def with_hint(self, body: Json, hint: str) -> Json:
-        """Within the last message, since some templates allow no two in a row from the user."""
+        """Adds to the last message, since some templates allow no two in a row from the user."""
         *earlier, last = body.get("messages") or [{}]
         if last.get("role") not in ("user", "tool"):
             return body

@@ -242,7 +242,7 @@ def said_block(part: Text | Reasoning | Call) -> Json:
 
 
 class _Blocks:
-    """Of one request, in which each document needs a name of its own."""
+    """Encodes the blocks of one request, in which each document needs a name of its own."""
 
     def __init__(self) -> None:
         self._documents = 0

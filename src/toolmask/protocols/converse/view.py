@@ -126,7 +126,7 @@ def _is_signed(reasoning: object) -> bool:
 
 
 def _marked(blocks: list[Json], anywhere: bool) -> list[Json] | None:
-    """After the last block that can take a point. Bedrock refuses one after a document."""
+    """Adds a point after the last block that can take one. Bedrock refuses one after a document."""
     if not anywhere and any("toolResult" in block for block in blocks):
         return None
     kinds = {"text", "image", "toolResult", "toolSpec"} if anywhere else {"text"}

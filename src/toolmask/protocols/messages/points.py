@@ -14,7 +14,7 @@ def blocks_of(message: Json) -> list[Json]:
 
 
 def marked(content: Any, point: Json | None = None) -> list[Json] | None:
-    """With a cache point on the last block that can take one."""
+    """Puts a cache point on the last block that can take one."""
     blocks = blocks_of({"content": content})
     for index in reversed(range(len(blocks))):
         block = blocks[index]
@@ -29,7 +29,7 @@ def marked(content: Any, point: Json | None = None) -> list[Json] | None:
 
 
 def with_block_point(body: Json) -> Json:
-    """In place of the request's own `cache_control`, which Bedrock refuses."""
+    """Moves the request's own `cache_control`, which Bedrock refuses, to its last block."""
     point, messages = body.get("cache_control"), body.get("messages")
     if not (point and isinstance(point, dict) and messages and isinstance(messages, list)):
         return body
@@ -43,12 +43,12 @@ def with_block_point(body: Json) -> Json:
 
 
 def is_reminder(message: Json) -> bool:
-    """Whether it is a system message that the model sees only until the user's next."""
+    """Tells whether it is a system message that the model sees only until the user's next."""
     return message.get("clear_at") not in (None, "never")
 
 
 def last_markable(messages: list[Json]) -> int:
-    """The place of the last message that can take a cache point."""
+    """Gives the place of the last message that can take a cache point."""
     places = reversed(range(len(messages)))
     return next(
         (i for i in places if messages[i].get("content") and not is_reminder(messages[i])), 0

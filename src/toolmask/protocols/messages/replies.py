@@ -64,7 +64,7 @@ def usage_in(event: Json) -> Json:
 
 
 def assembled_message(events: Iterable[Json]) -> Json:
-    """With every block, known or not. Empty if the events are no message's."""
+    """Puts a message together with every block, known or not. Other events give nothing."""
     message: Json = {}
     blocks: dict[int, Json] = {}
     fragments: dict[tuple[int, str], list[str]] = defaultdict(list)

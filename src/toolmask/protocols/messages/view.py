@@ -159,7 +159,7 @@ class Invoke(Messages):
 
 
 def _iteration(usage: Json) -> Json:
-    """One model call, as an entry of `iterations`."""
+    """Writes one model call as an entry of `iterations`."""
     kinds = ("input", "cache_creation_input", "cache_read_input", "output")
     counts = {f"{kind}_tokens": usage.get(f"{kind}_tokens") or 0 for kind in kinds}
     return {"type": "message", **counts, **filled(cache_creation=usage.get("cache_creation"))}

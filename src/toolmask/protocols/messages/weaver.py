@@ -90,7 +90,7 @@ def _deferred(tools: list[Json], front: set[str], finder: Json) -> list[Json]:
 
 
 def _cached_to_end(body: Json, ttl: str) -> Json:
-    """With a cache point on our last block, in place of the least useful one if there are four.
+    """Puts a cache point on our last block, in place of the least useful one if there are four.
 
     The point at the client's own end stays: the cache is searched only 20 blocks back from each.
     """

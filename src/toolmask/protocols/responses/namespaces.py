@@ -33,7 +33,7 @@ def _members(tool: Json, where: str) -> Iterator[Json]:
 
 
 def grouped(tools: list[Json], body: Json) -> list[Json]:
-    """With the members of each of the request's namespaces back in it."""
+    """Puts the members of each of the request's namespaces back in it."""
     headings = {tool["name"]: tool for tool in body["tools"] if tool.get("type") == "namespace"}
     listed: list[Json] = []
     members: dict[str, list[Json]] = {}

@@ -146,7 +146,7 @@ def _reason_to_leave(body: Json, tools: list[Json]) -> Reason | None:
 
 
 def _said(item: Json, where: str) -> Iterator[Json]:
-    """As blocks that `read_conversation` knows."""
+    """Gives an item as blocks that `read_conversation` knows."""
     if item.get("type") in requests.CALLS:
         call = requests.decode_call(item, where)
         name = qualified(call.namespace, call.name)

@@ -64,7 +64,7 @@ class ResponsesWeaver(Weaver):
         return super().finished(items, last_asked)
 
     def mended(self, call: Json) -> Json | None:
-        """The reasoning before it needs it, and so does a response that the service has stored."""
+        """Keeps a cut call, since the reasoning before it and a stored response both need it."""
         return call | {"arguments": "{}"}
 
     def said(self, reply: Json) -> list[Json]:

@@ -38,7 +38,7 @@ def linear_text(conversation: Conversation) -> str:
 
 
 def histories(calls: list[int]) -> list[tuple[int, ...]]:
-    """The last calls, then ever fewer of them, down to none."""
+    """Gives the last calls, then ever fewer of them, down to none."""
     last = ([START] * HISTORY + calls)[-HISTORY:]
     return [(*[ANY] * dropped, *last[dropped:]) for dropped in range(HISTORY + 1)]
 

@@ -32,7 +32,7 @@ _PLAIN_MATCH, _CERTAIN_MATCH = 0.2, 0.5
 
 @dataclass(frozen=True, slots=True)
 class Safeguards:
-    """What the descriptions say about a step, for where the logs cannot be trusted."""
+    """Holds what the descriptions say about a step, for where the logs cannot be trusted."""
 
     untrained: Ranking
     also_shown: Flags
@@ -108,7 +108,7 @@ class Fused:
         )
 
     def _score_vector(self, match: Match) -> tuple[Floats, float]:
-        """What it adds to each known tool in each slot, and its likeness to the logs' requests."""
+        """Scores a vector for each known tool in each slot, and for its likeness to the logs."""
         scores = np.zeros((len(VECTOR_SLOTS), len(self._known)), np.float32)
         scores[self._arrays["vector_slots"]] = match.vector @ self._arrays["vector_weights"]
         return scores, float((self._arrays["landmarks"] @ match.vector).max())

@@ -34,7 +34,7 @@ Ids = NDArray[np.uint32]
 
 @dataclass(frozen=True, slots=True)
 class Slots:
-    """What fills each slot, with its weight."""
+    """Holds what fills each slot, with its weight."""
 
     messages: list[list[tuple[float, Match]]]
     texts: list[list[tuple[float, str]]]
@@ -98,7 +98,7 @@ class Vocabulary:
     rarity: Floats
 
     def find(self, ids: Ids) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-        """The rows of the known ids, and which ids those are."""
+        """Gives the rows of the known ids, and which ids those are."""
         rows = self.ids.searchsorted(ids)
         known = rows < len(self.ids)
         known[known] = self.ids[rows[known]] == ids[known]

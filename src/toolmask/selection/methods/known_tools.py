@@ -27,19 +27,19 @@ class KnownTools:
         return [self._columns[name] for name in names if name in self._columns]
 
     def spread(self, values: Floats, catalog: ToolIndex) -> Floats:
-        """A value for each known tool, as a value for each of the catalog's: 0 for a new one."""
+        """Lays the known tools' values out over the catalog, with 0 for a new tool."""
         if (join := self._joins.get(catalog)) is None:
             columns = [self._columns.get(name, len(self)) for name in catalog.names]
             join = self._joins[catalog] = np.array(columns)
         return np.append(values, np.float32(0))[join]
 
     def is_foreign(self, catalog: ToolIndex) -> bool:
-        """Whether it is another agent's: it has little of what was used, and much else."""
+        """Tells whether a catalog is another agent's: little of what was used, and much else."""
         known = self.spread(np.ones_like(self._uses), catalog).mean()
         return bool(known < 0.5 and self.uses(catalog).sum() <= self._uses.sum() / 2)
 
     def uses(self, catalog: ToolIndex) -> Floats:
-        """How many conversations of the logs called each tool."""
+        """Tells how many conversations of the logs called each tool."""
         return self.spread(self._uses, catalog)
 
 

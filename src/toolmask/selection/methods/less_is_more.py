@@ -62,7 +62,7 @@ class LessIsMore:
         return self._known.spread(np.sum(groups, axis=0, dtype=np.float32), catalog) > 0
 
     def _ideal_tools(self, request: str) -> tuple[Floats, Usage]:
-        """Asked once for a request, however many steps it takes."""
+        """Asks the Recommender once for a request, however many steps it takes."""
         recommender, usage = self._recommender, Usage()
         if recommender is None:
             return self._encoder.embed(request)[None], usage
@@ -84,7 +84,7 @@ class LessIsMore:
 
 
 def _nearest(cosines: Floats) -> tuple[float, Flags]:
-    """The mean score of each row's nearest columns, and which columns those are."""
+    """Gives the mean score of each row's nearest columns, and which columns those are."""
     chosen = np.zeros(cosines.shape[1], bool)
     if not len(chosen):
         return -1.0, chosen

@@ -22,7 +22,7 @@ METHODS = ("fused", "dtdr-l", "dtdr-c", "less-is-more")
 
 @dataclass(frozen=True, slots=True)
 class _OwnCatalogOnly:
-    """For another agent's tools, an artifact is as good as none."""
+    """Ranks another agent's tools as if there were no artifact."""
 
     known: KnownTools
     otherwise: Method

@@ -116,7 +116,7 @@ class Eks(Containers):
         return applied
 
     def _identity(self, role: iam.Role, name: str) -> IConstruct:
-        """For the service account `name`, in the namespace of that name."""
+        """Makes the role of the service account `name`, in the namespace of that name."""
         association = CfnPodIdentityAssociation(
             self,
             f"Identity-{name}",

@@ -33,7 +33,7 @@ def manifest(kind: str, name: str, namespace: str | None = None, **fields: objec
 
 
 def namespace(name: str, security: str, labels: dict[str, str] | None = None) -> list[Json]:
-    """With a service account of the same name, for pod identity."""
+    """Describes a namespace with a service account of the same name, for pod identity."""
     own = manifest("Namespace", name)
     own["metadata"]["labels"] = {"pod-security.kubernetes.io/enforce": security, **(labels or {})}
     return [own, manifest("ServiceAccount", name, name, automountServiceAccountToken=False)]
