@@ -90,8 +90,10 @@ def test_over_the_long_prompt_tier_the_ratio_is_that_of_the_dollars(tmp_path):
     system = {"role": "system", "content": "word " * 74_000}  # With all tools, just over the tier.
     records = [{"messages": [system, user(REFUND), *exchange("search_orders")]}]
     charges = report(write_lines(tmp_path / "log.jsonl", records), "--cached")["bill"]["charges"]
-    cold = charges["an hour apart"]["every-step"]
-    assert (cold["ratio"] < 0.25, cold["token_ratio"] > 0.9) == (True, True)
+    # A list of its own gets under the tier. But it writes the prompt, which a busy baseline reads.
+    cold, busy = (charges[spacing]["every-step"] for spacing in ("an hour apart", "back to back"))
+    assert (cold["ratio"], cold["token_ratio"]) == pytest.approx((0.185, 0.925), rel=0.03)
+    assert (busy["ratio"], busy["token_ratio"]) == pytest.approx((2.27, 11.36), rel=0.03)
     for rows in charges.values():
         baseline = rows["all tools, cached"]["dollars"]
         assert all(r["ratio"] == pytest.approx(r["dollars"] / baseline) for r in rows.values())

@@ -41,8 +41,7 @@ def test_the_bundle_installs_with_no_network_and_selects_as_on_x86(artifacts, tm
     command = sys.executable, "-m", "benchmarks.edge_parity", artifacts("fused"), log, TOOLS_FILE
     same = json.loads(run(*command).stdout)
     assert same["steps"] == 50
-    # A shortlist has many tools near its threshold, which a last bit's difference can move.
-    assert (same["same shortlist"] >= 45, same["same tight list"] >= 48) == (True, True)
+    assert min(same["same shortlist"], same["same tight list"]) >= 49, same
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import pytest
 from tests.support.agents import RESULT, OpenAIAgent
 from tests.support.emulator import upload
 from tests.support.environment import CLOSED_PORT_URL
-from tests.support.samples import MASK, NAMES, REFUND, TOOLS, UNRELATED, function, user
+from tests.support.samples import MASK, MODEL, NAMES, REFUND, TOOLS, UNRELATED, function, user
 from tests.support.standins import aws_error, throttled
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import Selector
@@ -40,6 +40,19 @@ def hang():
     hanging.calls = calls
     yield hanging
     over.set()
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_model_that_never_answers_is_given_up_on_once(
+    serve, upstream, monkeypatch, hang, streams
+):
+    model, option = upstream
+    monkeypatch.setattr("toolmask.transports.http._READ_SECONDS", 0.2)
+    model.respond = lambda _: hang() or Turn()
+    body = {"model": MODEL, "messages": [user(REFUND)], "tools": TOOLS, "stream": streams}
+    response = serve(*option).post("/v1/chat/completions", body)
+    assert (response.status_code, len(hang.calls)) == (504, 1)
+    assert "did not answer within 0.2 seconds" in response.text
 
 
 def fail(*_):

@@ -25,7 +25,7 @@ MAX_MIB = 200
 @dataclass(frozen=True)
 class Target:
     platform: str | None
-    """As uv names it; None for this machine."""
+    """It is named as uv names it. None stands for this machine."""
     python: str
 
     @classmethod

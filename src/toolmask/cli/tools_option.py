@@ -15,10 +15,10 @@ from toolmask.protocols.tools import Server, joined, quick_name, servers
 @dataclass(frozen=True, slots=True)
 class GivenTools:
     definitions: list[Any] | None
-    """None if the option was not given."""
+    """It is None if the option was not given."""
     files: list[Path]
     servers: dict[str, str]
-    """Of each tool, where several were given."""
+    """This is each tool's server, where several were given."""
 
 
 def tools_option(explanation: str, required: bool = False) -> Callable[[F], F]:

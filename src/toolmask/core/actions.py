@@ -23,7 +23,7 @@ class State:
     avoided: frozenset[Fault] = frozenset()
     """The refusals so far that sending the request in another way may cure."""
     calls: int = 0
-    """So far, without those that were refused unread."""
+    """It counts the calls so far, without those that were refused unread."""
     answers: int = 0
     recoveries: int = 0
     stream_retries: int = 0
@@ -63,7 +63,7 @@ class Failed:
     """Whether the client's stream has begun, so that it can get no status for this."""
     retry_after: float = 0
     jitter: float = 1
-    """Evenly random from a half to 1."""
+    """It is evenly random from a half to 1."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,11 +11,11 @@ class Message:
     text: str = ""
     calls: tuple[str, ...] = ()
     failed: bool = False
-    """For a tool's result: whether it reports an error."""
+    """This result of a tool reports an error."""
     tokens: int = field(default=0, compare=False)
-    """Its estimated size in a prompt, arguments included, if it was read from a log."""
+    """This is its estimated size in a prompt, with arguments, if it was read from a log."""
     arguments: tuple[str, ...] = field(default=(), compare=False)
-    """Those of each call, as JSON, if it was read from a log."""
+    """These are each call's arguments as JSON, if it was read from a log."""
     ids: tuple[str, ...] = field(default=(), compare=False)
     """The id of each call, or of the call that a result answers. They may be empty."""
     at: float = field(default=0, compare=False)

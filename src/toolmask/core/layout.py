@@ -12,9 +12,9 @@ class Block:
 
     kind: str
     length: int = 0
-    """Of text, which a client may join to the next."""
+    """This is the length of a text, which a client may join to the next."""
     hidden: Json | None = None
-    """As the model wrote it."""
+    """A hidden block is kept as the model wrote it."""
     result: str = ""
     """What the model was told, if it is a hidden call."""
     mark: str = ""
@@ -30,7 +30,7 @@ class Round:
     loaded: Names = ()
     """The tools that were added just before it."""
     blocks: tuple[Block, ...] = ()
-    """Empty if the client got its whole answer."""
+    """There are none if the client got its whole answer."""
     reminds: bool = True
     """Whether a system message that lasts for one turn is repeated after our own results."""
 
@@ -41,11 +41,11 @@ class Insertion:
 
     rounds: tuple[Round, ...]
     answer: str
-    """That answer's likeness."""
+    """This is a short hash of that answer."""
     number: int
     """How many answers came before it, in the client's history."""
     turn: int | None
-    """And in the upstream's form of that. None if the service keeps this part of the history."""
+    """It is that number in the upstream's form, or None if the service keeps this history."""
     marks: tuple[str, ...] = ()
     """Short hashes of that answer's signatures and random call ids."""
 
@@ -59,7 +59,7 @@ class Layout:
     front: Names
     past: tuple[Insertion, ...] = ()
     rounds: tuple[Round, ...] = ()
-    """Of the request that is being answered."""
+    """These belong to the request that is being answered."""
 
     def after(self, insertion: Insertion) -> "Layout":
         """Gives the layout that is left once the current request has its answer."""

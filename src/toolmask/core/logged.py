@@ -16,7 +16,7 @@ CAPTURE_FORMAT = 1
 class Logged:
     conversation: Conversation
     source: str
-    """Its file and line."""
+    """It names the file and the line."""
     tools: list[Any] | None = None
     """The definitions that were offered, if the log has them."""
     start: int = 0

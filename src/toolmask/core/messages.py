@@ -23,7 +23,7 @@ class Media:
     media_type: str
     """`image/*` for an image that is known only by its URL."""
     data: str = ""
-    """In base64."""
+    """The bytes are in base64."""
     url: str = ""
     name: str = ""
 
@@ -110,7 +110,7 @@ class Request:
     tools: Tools = ()
     choice: Literal["auto", "none", "any"] = "auto"
     chosen: str = ""
-    """With the choice `any`: the one tool that must be called."""
+    """With the choice `any`, this one tool must be called."""
     one_call: bool = False
     max_tokens: int | None = None
     temperature: float | None = None
@@ -123,11 +123,11 @@ class Request:
     budget: int | None = None
     output: Output | None = None
     claude_thinking: Json = field(default_factory=dict)
-    """As a client of Claude's own protocols set it, which says more than the three above."""
+    """A client of Claude's own protocols sets this, which says more than the three above."""
     claude_fields: Json = field(default_factory=dict)
-    """Those of Anthropic's API that Converse carries unread."""
+    """Converse carries these fields of Anthropic's API unread."""
     openai_fields: Json = field(default_factory=dict)
-    """Those that both of OpenAI's APIs take, and that do not change the answer."""
+    """Both of OpenAI's APIs take these fields, and they do not change the answer."""
     dropped: tuple[str, ...] = ()
     """The fields that have been left out, for a header to name."""
 
@@ -170,7 +170,7 @@ class Delta:
 @dataclass(frozen=True, slots=True)
 class PartEnd:
     part: Said
-    """Now whole."""
+    """The part is now whole."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,7 +191,7 @@ class Frame:
     text: str = ""
     """The data as it came, if it is unchanged."""
     is_exception: bool = False
-    """In AWS's framing, which keeps these apart from events."""
+    """AWS's framing keeps exceptions apart from events."""
 
     def changed(self, **fields: object) -> "Frame":
         return Frame(self.name, self.data | fields)

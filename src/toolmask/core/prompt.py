@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Prompt:
     system: int = 0
     system_id: int = 0
-    """Equal for equal instructions."""
+    """It is equal for equal instructions."""
     history: int = 0
     history_before: int = 0
     """How much of the history the conversation's previous request held."""

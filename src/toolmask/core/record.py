@@ -19,7 +19,7 @@ class AwsCall:
     start: float
     end: float
     status: int
-    """0 if there was no answer."""
+    """It is 0 if there was no answer."""
     is_model: bool = False
 
 

@@ -9,9 +9,9 @@ class Release:
     versions: tuple[str, ...] = ()
     """The live artifact last, after those that it replaced. If empty, the deployed one serves."""
     policy: str | None = None
-    """In place of the deployed one."""
+    """It takes the place of the deployed policy."""
     share: float = 1.0
-    """Of the conversations that are under the policy. The others get all tools, cached."""
+    """This share of conversations is under the policy. The others get all tools, cached."""
     models: tuple[str, ...] | None = None
     """Patterns that narrow the deployment's list."""
     budget: float | None = None

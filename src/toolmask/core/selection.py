@@ -62,9 +62,9 @@ class Selection:
     usage: Usage = field(default_factory=Usage)
     """What a Recommender model was billed for, if one was asked at this step."""
     called_for: list[str] = field(default_factory=list)
-    """Those of the shortlist that the conversation plainly asks for, however they rank."""
+    """The conversation plainly asks for these tools of the shortlist, however they rank."""
     level: int | None = None
-    """For `less-is-more`: the paper's level that answered."""
+    """With `less-is-more`, this level of the paper answered."""
     is_calibrated: bool = False
     """Whether logs like this conversation stand behind the probabilities."""
     learned_from: int = 0

@@ -52,6 +52,6 @@ class Recalled:
     """Whether a model wrote the last answer, and this is the first that we hear of it."""
     store_failed: bool = False
     same: Session | None = None
-    """That of this process's latest answer to this very request."""
+    """This process stored it when it last answered an identical request."""
     loaded_before: Names | None = None
     """What was loaded ahead of an earlier answer to it, if that was looked up."""

@@ -32,7 +32,7 @@ class Step:
     setting: str = ""
     """A hash of the catalog."""
     answer_id: str = ""
-    """Of the last model call, where the service keeps its answers."""
+    """It names the last model call's answer, where the service keeps its answers."""
     request_id: str = ""
     sealed: bytes = b""
     """The layout, in a step of format 3."""

@@ -21,7 +21,7 @@ class Tool:
     tokens: int
     """An estimate of what the definition adds to a prompt."""
     takes_text: bool = False
-    """In place of JSON arguments."""
+    """The tool takes plain text in place of JSON arguments."""
 
 
 def alias(name: str) -> str:

@@ -45,7 +45,7 @@ _SELECT_SECONDS = 600
 class Asking:
     settings: Settings
     model: str | None
-    """If None, the only one that the server has."""
+    """None stands for the only model that the server has."""
     request: Json
     """Laid over each request."""
     cold: int

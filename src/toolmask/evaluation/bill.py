@@ -39,13 +39,13 @@ class Charge:
     """Input tokens sent, those of repeated calls included."""
     dollars: float | None
     ratio: float
-    """To all tools, cached."""
+    """It compares the cost with that of all tools, cached."""
     token_ratio: float
     """The same, without a model's surcharge for long prompts."""
     recall: float
     """The share of calls whose tool was shown at the first try."""
     extra_calls: float
-    """For each request."""
+    """They are counted for each request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ class Bill:
     model: str
     model_calls: int
     charges: dict[str, dict[str, Charge]]
-    """By how far apart the conversations are, the likeliest first. Then by policy."""
+    """They go by how far apart conversations are, the likeliest first, and then by policy."""
 
     @property
     def likeliest(self) -> dict[str, Charge]:

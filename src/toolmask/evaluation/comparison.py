@@ -25,7 +25,7 @@ _COST_MARGIN = 1.05
 @dataclass(frozen=True, slots=True)
 class Measured:
     hits: NDArray[np.float64]
-    """For each conversation, like `steps`."""
+    """There is one for each conversation, as in `steps`."""
     steps: NDArray[np.float64]
     costs: dict[str, float]
     """Under `cheapest`, as a ratio to all tools from cache."""

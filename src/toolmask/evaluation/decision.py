@@ -27,7 +27,7 @@ class Month:
 class Decision:
     verdict: str
     command: str
-    """Without the options that repeat this run's."""
+    """It lacks the options that repeat this run's."""
 
 
 def money(dollars: float) -> str:

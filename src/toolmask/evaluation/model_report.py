@@ -25,7 +25,7 @@ class Trial:
 class Choices:
     accuracy: Estimate
     plan_success: Estimate | None
-    """None if the sample holds no whole plan."""
+    """It is None if the sample holds no whole plan."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ class ModelReport:
     plans: int
     arms: dict[str, ArmFigures]
     first_choices: dict[str, Choices]
-    """If each ranker's best tool were called, with no model."""
+    """They suppose that each ranker's best tool is called, with no model."""
     power: str
     summary: str
     warnings: list[str]

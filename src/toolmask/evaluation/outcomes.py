@@ -24,7 +24,7 @@ class Outcome:
     previous: str | None
     called: str
     rank: int
-    """From 1."""
+    """Ranks count from 1."""
     hit: bool
     """Whether the shortlist had it."""
     was_asked_for: bool

@@ -19,7 +19,7 @@ from toolmask.protocols.tools import quick_name, read_tools
 @dataclass(frozen=True, slots=True)
 class Question:
     conversation: int
-    """Its place in the logs."""
+    """This is the conversation's place in the logs."""
     plan: int
     """Where the user's request stands in the conversation."""
     ends_plan: bool

@@ -34,7 +34,7 @@ class Traffic:
     """Holds what is known of the traffic, beside the conversations that are replayed."""
 
     share: float = 1
-    """Of the logs' conversations, those that are replayed."""
+    """This share of the logs' conversations is replayed."""
     monthly: int | None = None
     caches: bool | None = None
     servers: Mapping[str, str] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Stage:
     """A point of the learning curve."""
 
     conversations: int
-    """So far, at its end."""
+    """So many had been seen at the end of this stage."""
     extra_calls: float
     top_5: float | None
 
@@ -57,7 +57,7 @@ class Figures:
     top_1: float
     mrr: float
     f1: float
-    """Of the shown set against the one tool that was called."""
+    """It scores the shown set against the one tool that was called."""
     tools_shown: float
     tools_offered: float
     tokens_shown: float
@@ -119,7 +119,7 @@ class Report:
     transitions: list[tuple[str | None, str, int]]
     """(previous tool, next tool, count): from training, or from these logs if there was none."""
     answers: ModelReport | None = None
-    """Of a real model, if one was asked."""
+    """These are a real model's, if one was asked."""
     assumed: str = ""
     """What stands in for logs, if there were none."""
 

@@ -30,7 +30,7 @@ class Budgets:
     ) -> None:
         self._store, self._guarded, self._clock, self._notify = store, guarded, clock, notify
         self._seen = LRUCache[tuple[str, str], tuple[float, float]](_AGENTS)
-        """By agent and month: the dollars, and when the store said so."""
+        """It holds each agent's dollars for a month, and when the store said so."""
         self._told = LRUCache[str, bool](_AGENTS)
 
     async def check(self, agent: str, budget: float | None, record: Record) -> None:

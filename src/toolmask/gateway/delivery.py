@@ -24,7 +24,7 @@ class Answer:
     calls: Sequence[Call] = ()
     stop: Stop = "end"
     usage: Json = field(default_factory=dict)
-    """In the client's protocol."""
+    """It is in the client's protocol."""
     is_final: bool = False
     """Whether the client already has one of its calls, so that no other answer can replace it."""
 
@@ -77,7 +77,7 @@ class WholeDelivery:
         self._rounds: list[RoundReply] = []
         self._texts = [""]
         self._signatures: list[tuple[str, ...]] = []
-        """Those of each round."""
+        """Each round has its own signatures."""
         self._calls: list[Call] = []
 
     @property

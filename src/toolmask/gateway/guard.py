@@ -17,7 +17,7 @@ class CallGuard:
 
     tools: ToolSet = NO_TOOLS
     finder: str | None = None
-    """Its name, if it is in the list."""
+    """This is the name of `find_tools`, if that is in the list."""
     checked: Collection[str] = ()
     """Hidden tools, and strict ones that the model service does not enforce."""
     checks_all: bool = False

@@ -46,7 +46,7 @@ class FinalAnswer:
     bridge: Bridge
     replies: ReplyBridge
     calls: Sequence[Call]
-    """Those that the client gets."""
+    """The client gets these calls."""
     left_out: Sequence[Call]
 
 

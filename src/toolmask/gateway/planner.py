@@ -49,7 +49,7 @@ class Plan:
     policy: MaskPolicy
     state: State
     call: ModelCall
-    """As it goes to the model, but for the tools."""
+    """It is as it goes to the model, but for the tools."""
     account: Account
     recalled: Recalled
     live: LiveRelease
@@ -76,7 +76,7 @@ class Planner:
     _quirks: TTLCache[tuple[str, str], frozenset[Fault]] = field(
         default_factory=lambda: TTLCache(_QUIRKS, _QUIRK_SECONDS)
     )
-    """For each caller apart, since a request can bring a refusal about."""
+    """They are kept for each caller apart, since a request can bring a refusal about."""
 
     def policy(self, live: LiveRelease) -> Policy:
         """Gives the policy that is in force."""

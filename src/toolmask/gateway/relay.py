@@ -61,7 +61,7 @@ class _Attempt:
     follows_text: bool = False
     is_live: bool = False
     prefix: str = ""
-    """For its first text."""
+    """It goes before the attempt's first text."""
     is_blocked: bool = False
     """Something has begun that needs checking, so nothing more may go out."""
     has_spoken: bool = False
@@ -98,11 +98,11 @@ class Relay:
         self._opening: list[Piece] = []
         self._is_open = False
         self._kept: list[Piece] = []
-        """Of earlier rounds, and not yet sent."""
+        """These pieces of earlier rounds are not yet sent."""
         self._sent_text: list[str] = []
         self._text_block: Hashable = None
         self._signatures: dict[Hashable, str] = {}
-        """Of the reasoning that has been sent, by its block."""
+        """It holds the signature of each block of reasoning that has been sent."""
         self._outbox: list[bytes] = []
         self._writing = asyncio.Lock()
         self._late_flush: asyncio.Task[None] | None = None

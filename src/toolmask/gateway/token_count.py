@@ -37,7 +37,7 @@ class _Counted:
     body: Json
     route: Route | None
     estimate: int | None = None
-    """If the body holds more than the model would read."""
+    """It is set if the body holds more than the model would read."""
 
 
 async def count_tokens(

@@ -41,7 +41,7 @@ class Logs:
     records: int = 0
     left_out: int = 0
     share: float = 1
-    """Of all conversations, those that were kept."""
+    """This share of all conversations was kept."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ _HELD_CHARS = 40 * 2**20
 _MOST_ANCESTORS = 50
 
 Found = tuple[str, Parsed | InputError]
-"""With its file and line."""
+"""What was found comes with its file and line."""
 _Trace = dict[str, Span]
 
 

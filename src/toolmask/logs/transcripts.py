@@ -21,7 +21,7 @@ class _Thread:
     source: str
     messages: list[Json] = field(default_factory=list)
     times: list[float] = field(default_factory=list)
-    """Of each answer."""
+    """Each answer has one."""
     answers: dict[str, Json] = field(default_factory=dict)
     usage: Json | None = None
 

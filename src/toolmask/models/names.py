@@ -16,7 +16,7 @@ _ENDING = re.compile(r"(-\d{8}|-\d{4}-\d\d-\d\d|-latest)?(-v\d+(:\d+)?|-\d+:\d+)
 @dataclass(frozen=True, slots=True)
 class ModelName:
     name: str
-    """With no region, vendor, date or revision: `claude-sonnet-4-5`, `nova-lite`."""
+    """It has no region, vendor, date or revision: `claude-sonnet-4-5`, `nova-lite`."""
     market: str
     """Whose prices apply: Bedrock's `global` or `regional` ones, or the maker's `direct` ones."""
 

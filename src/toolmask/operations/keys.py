@@ -30,7 +30,7 @@ class Limits:
 class KeyEntry:
     name: str
     limits: Limits | None
-    """None for the stack's own key, which has the tier's rate and no quota."""
+    """The stack's own key has none: it has the tier's rate and no quota."""
     created_at: int | None
 
 

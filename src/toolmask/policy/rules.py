@@ -54,7 +54,7 @@ class Rules:
     edge: bool = False
     """Whether `every-step` serves a small local model."""
     min_probability: float = 0.1
-    """Of a tool on such a model's list. The DTDR paper's value."""
+    """A tool on such a model's list needs this chance. The value is the DTDR paper's."""
     # Stored answers of `eval` are found by a hash of the repr, and these do not bear on them.
     loading: Loading = field(default=Loading.AUTO, repr=False)
     wait_tokens: int = field(default=5000, repr=False)

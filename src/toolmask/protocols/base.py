@@ -48,11 +48,11 @@ class Protocol(ABC):
     """Protocols of one family share a body, and differ only in where the model's id goes."""
     origin: Origin
     ping: Frame | None = None
-    """If None, the framing has its own way to keep a client waiting."""
+    """If there is none, the framing has its own way to keep a client waiting."""
     end: Frame | None = None
     """What closes a stream, past its last event."""
     header_prefixes: tuple[str, ...] = ()
-    """Of the request headers that are passed on. Any other could be the gateway's own secret."""
+    """Request headers that start so are passed on. Any other could be the gateway's own secret."""
     has_choice_none = True
     has_one_text = False
     """Whether an answer's texts are joined into one."""

@@ -30,9 +30,9 @@ class ModelCall:
     protocol: Protocol
     model: str
     body: Json
-    """In the client's protocol, so that fields we do not know survive."""
+    """It stays in the client's protocol, so that fields we do not know survive."""
     content: bytes | None = None
-    """That body as it came, to be sent if nothing is changed."""
+    """These are the body's own bytes, which are sent if nothing is changed."""
     catalog: Catalog | None = None
     """The list of tools in that body."""
     streams: bool = False

@@ -20,19 +20,19 @@ class Piece:
 
     kind: Kind
     frame: Frame | None
-    """None if a later piece's frame carries this too."""
+    """It is None if a later piece's frame carries this too."""
     block: Hashable = None
     """The same for all pieces of one call or block, and unique among the attempts."""
     text: str = ""
-    """Of text, or of a call's arguments."""
+    """It is a fragment of text, or of a call's arguments."""
     name: str = ""
     call_id: str = ""
-    """Both of a call, in one of its pieces."""
+    """A call's name and id come in one of its pieces."""
     stop: Stop | None = None
     usage: Json | None = None
     is_left_out: bool = False
     signature: str = ""
-    """Of reasoning, or a fragment of it. At a stream's end, the last one in another form."""
+    """It may be a fragment. At a stream's end, it is the last signature in another form."""
 
 
 class Splicer(ABC):

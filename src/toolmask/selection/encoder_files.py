@@ -27,7 +27,7 @@ class EncoderSpec:
     max_tokens: int
     english_only: bool
     model_sha256: str | None
-    """None if the user exports the ONNX file, whose bytes then depend on the exporter's version."""
+    """It is None if the user exports the file, whose bytes then depend on the exporter."""
     tokenizer_sha256: str
 
     @property

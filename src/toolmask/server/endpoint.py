@@ -77,7 +77,7 @@ class Incoming:
 
 
 Handler = Callable[[Incoming], Awaitable[Response | None]]
-"""None once it has streamed its answer."""
+"""A handler returns None once it has streamed its answer."""
 Emit = Callable[[Record], None]
 
 

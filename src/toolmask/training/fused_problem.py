@@ -40,9 +40,9 @@ class Evidence:
 @dataclass(frozen=True, slots=True)
 class FusedProblem:
     problem: Problem
-    """Its blocks: the history, then each of `vector_slots`, then each of `term_slots`."""
+    """Its blocks are the history, then each of `vector_slots`, then each of `term_slots`."""
     vector_slots: list[int]
-    """Those that the logs ever fill."""
+    """The logs fill only these slots."""
     term_slots: list[int]
     terms: Vocabulary
     history: Vocabulary

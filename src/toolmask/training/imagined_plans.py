@@ -44,7 +44,7 @@ request => tool_name tool_name"""
 @dataclass
 class Plans:
     calls: dict[str, Names] = field(default_factory=dict)
-    """By request."""
+    """They are filed by request."""
     invalid_names: int = 0
     usage: Usage = field(default_factory=Usage)
 

@@ -38,7 +38,7 @@ class Problem:
     blocks: Sequence[FeatureBlock]
     called: Rows
     barred: NDArray[np.bool_]
-    """For each step, the tools of which it says nothing, since it could not have called them."""
+    """A step says nothing of these tools, since it could not have called them."""
     is_imagined: bool
 
     def take(self, steps: Rows) -> "Problem":
@@ -56,7 +56,7 @@ class Problem:
 class Weights:
     shared: Floats
     per_tool: Sequence[Floats]
-    """For each block, indexed by feature and tool."""
+    """Each block has weights, indexed by feature and tool."""
 
     def scores(self, problem: Problem) -> Floats:
         scores: Floats = np.tensordot(self.shared, problem.signals, 1)

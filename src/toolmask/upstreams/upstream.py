@@ -27,7 +27,7 @@ class Route:
     whole: str
     streamed: str
     counting: str | None = None
-    """Like the two above, an operation of the transport."""
+    """This and the two above name operations of the transport."""
 
 
 class UpstreamResponse:
@@ -112,7 +112,7 @@ class Upstream:
         return None
 
     async def cuts_at(self, model: str, credentials: Mapping[str, str]) -> int | None:
-        """Gives the tokens past which the service would drop messages silently, if that is known."""
+        """Gives the tokens past which the service would drop messages silently, if known."""
         return None
 
 

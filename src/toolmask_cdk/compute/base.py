@@ -36,13 +36,13 @@ class Backend:
     """Requests that failed where the gateway could not count them."""
     throttles: cloudwatch.Metric
     duration: cloudwatch.Metric | None = None
-    """Of a request, in milliseconds, if the compute measures that."""
+    """This is a request's time in milliseconds, if the compute measures that."""
     load_balancer_arn: str | None = None
     needs: Sequence[IConstruct] = ()
     """What must be up before the API sends it requests."""
     function: lambda_.Function | None = None
     connections: ec2.Connections | None = None
-    """If it runs in a VPC."""
+    """There are some only if it runs in a VPC."""
     outputs: Mapping[str, str] = field(default_factory=dict)
 
 

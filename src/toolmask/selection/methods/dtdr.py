@@ -19,7 +19,7 @@ from toolmask.selection.tool_index import ToolIndex
 
 HISTORY = 3
 START, ANY = -1, -2
-"""In a history: the start node, and a call that the row does not depend on."""
+"""In a history, these mark the start node and a call that the row does not depend on."""
 _ALPHA = 0.1
 _REQUEST_MESSAGES = 4
 
@@ -46,7 +46,7 @@ def histories(calls: list[int]) -> list[tuple[int, ...]]:
 @dataclass(frozen=True, slots=True)
 class Retrieved:
     probabilities: Floats
-    """For each known tool."""
+    """There is one for each known tool."""
     threshold: float
     familiar: bool
 
