@@ -342,6 +342,21 @@ def test_turns_that_are_kept_after_the_services_summary_keep_their_thinking(
     assert scene.thoughts == (1 if kept_from == 5 else 3)
 
 
+def test_a_summary_loads_nothing_for_an_answer_that_the_client_wrote(anthropic_api, replicas):
+    replicas(scene := anthropic_api, "--wait-tokens", "99999")
+    agent = scene.agent()
+    agent.ask("Hello")
+    agent.messages += [user(REFUND), assistant("Interrupted.")]
+    agent.ask("Who is on call?")
+    body = {"model": scene.name, "max_tokens": 99, "system": SYSTEM, "messages": agent.messages[:3]}
+    body |= {"tools": [*map(messages_tool, TOOLS)], "compaction": {"type": "summarize"}}
+    text = json.dumps(body, default=lambda block: block.to_dict())
+    summary = scene.replicas[0].post("/v1/messages", json.loads(text)).json()
+    agent.messages = [assistant(summary["content"]), *agent.messages[3:]]
+    agent.ask("Go on")
+    assert (scene.thoughts, scene.model.refusals) == (1, [])
+
+
 def test_codexs_request_for_a_summary_reads_the_cache(gpt, replicas):
     replicas(gpt)
     agent = begun(gpt, ResponsesAgent)

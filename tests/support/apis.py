@@ -74,7 +74,7 @@ class Converse(Api):
         thoughts = converse_rules.thoughts(self.model, self.body)
         self.service.dropped += thoughts.stale
         thinking = self.body.get("additionalModelRequestFields", {}).get("thinking", {})
-        is_off = thinking.get("type") == "disabled"
+        is_off = thinking.get("type", "disabled" * ("sonnet-4-5" in self.model)) == "disabled"
         return None if is_off else thoughts.signature(self.service.thought)
 
     def thoughts_read(self):

@@ -175,9 +175,13 @@ class Planner:
         recalled = await self.sessions.recall(history, request.earlier_steps, record)
         # The turns that a client keeps after a summary were signed for the prompt with our loads.
         # It may ask for the summary after their first answer, or before.
-        if request.demands.asks_for_summary or (recalled.same and not recalled.same.step.calls):
+        if request.demands.asks_for_summary:
             loads = await self.sessions.loaded_before(history, record)
-            return replace(recalled, loaded_before=loads)
+            return replace(recalled, loaded_before=loads or ())
+        if recalled.same and not recalled.same.step.calls:
+            return replace(
+                recalled, loaded_before=await self.sessions.loaded_before(history, record)
+            )
         return recalled
 
     async def _ranked(
