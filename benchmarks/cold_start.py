@@ -45,7 +45,7 @@ inputs = dict(input_ids=ids, attention_mask=ids * 0 + 1, token_type_ids=ids * 0)
 print(session.run(None, inputs)[0][0].mean(axis=0).shape, flush=True)
 """
 _LIBRARIES = (
-    "import botocore.session, httpcore2, httpx2, starlette.applications, uvicorn\n"
+    "import boto3, httpcore2, httpx2, starlette.applications, uvicorn\n"
     "import aws_lambda_powertools, cryptography.hazmat.primitives.ciphers.aead, msgspec\n"
 )
 _REQUEST = {"model": MODEL, "messages": [user(REFUND)], "tools": TOOLS}

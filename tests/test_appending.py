@@ -78,8 +78,19 @@ def test_conversations_share_one_prefix_with_the_front_tools_in_it(claude):
     front = [
         tool["name"] for tool in claude.model.last.body["tools"] if not tool.get("defer_loading")
     ]
-    assert front == ["mcp__shop__get_order", "Bash", "mcp__tasks__final_answer", "find_tools"]
+    assert front == ["mcp__shop__get_order", "Bash", "find_tools"]
     assert reply.tokens[1] > 2500
+
+
+def test_the_shortlist_and_the_front_agree_on_the_loop_tools(claude):
+    own = ["submit", "stop", "sequentialthinking", "TodoWrite", "final_answer"]
+    tools = [*TOOLS, *map(function, own)]
+    claude.agent(tools=tools).ask()
+    front = [t["name"] for t in claude.model.last.body["tools"] if not t.get("defer_loading")]
+    body = {"messages": REFUND, "tools": tools}
+    shortlist = claude.gateway().post("/v1/select", body).json()["tools"]
+    assert front == [*own, "find_tools"]
+    assert (shortlist[-len(own) :], len(shortlist) < len(TOOLS)) == (tools[-len(own) :], True)
 
 
 def test_a_small_catalog_is_sent_whole_and_untranslated(claude):

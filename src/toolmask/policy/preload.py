@@ -13,7 +13,7 @@ from toolmask.core.layout import Layout, Round
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
 from toolmask.core.situation import Mask, Situation
-from toolmask.core.tool import Names
+from toolmask.core.tool import Names, server_of
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
 from toolmask.selection.loop_tools import is_loop_tool
@@ -45,7 +45,8 @@ def opening(rules: Rules, situation: Situation) -> Layout | None:
 @lru_cache(maxsize=32)
 def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
     has_servers = any(name.startswith("mcp__") for name in names)
-    kept = {FINDER, *pinned, *filter(is_loop_tool, names)}
+    # An agent may never use an MCP server's loop tool, and front tools are paid for at every call.
+    kept = {FINDER, *pinned, *(n for n in names if is_loop_tool(n) and not server_of(n))}
     kept |= {name for name in names if has_servers and not name.startswith("mcp__")}
     hidden = [name for name in names if name not in kept]
     count = sum(used <= _INDEX_CHARS for used in accumulate(len(name) + 2 for name in hidden))
