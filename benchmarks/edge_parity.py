@@ -48,16 +48,18 @@ def compare(folder: Path, requests: list[Json]) -> dict[str, int]:
         native = "--edge", "--artifact", str(bundle / "artifact"), "--upstream", model.url
         x86 = servers.enter_context(gateway_process(folder, *native))[0]
 
-        def lists(url: str, request: Json) -> tuple[object, object]:
+        def lists(url: str, request: Json) -> tuple[set[str], set[str]]:
             chosen = httpx2.post(f"{url}/v1/select", json=request, timeout=600).json()["tools"]
             body = request | {"model": "local"}
             httpx2.post(f"{url}/v1/chat/completions", json=body, timeout=600).raise_for_status()
-            return chosen, set(model.last.tool_names)
+            return set(map(json.dumps, chosen)), set(model.last.tool_names)
 
         pairs = [(lists(arm, request), lists(x86, request)) for request in requests]
     return {
         "steps": len(pairs),
         "same shortlist": sum(ours[0] == theirs[0] for ours, theirs in pairs),
+        "tools shortlisted": sum(len(theirs[0]) for _, theirs in pairs),
+        "tools on only one shortlist": sum(len(ours[0] ^ theirs[0]) for ours, theirs in pairs),
         "same tight list": sum(ours[1] == theirs[1] for ours, theirs in pairs),
     }
 

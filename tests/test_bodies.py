@@ -41,6 +41,11 @@ def test_a_catalog_is_parsed_once():
     assert first["tools"] is second["tools"]
 
 
+def test_a_catalog_that_is_spaced_otherwise_has_the_same_tools():
+    plain, indented = (json.dumps({"tools": TOOLS}, indent=n).encode() for n in (None, 2))
+    assert CATALOGS.read_body(plain)[1].tools is CATALOGS.read_body(indented)[1].tools
+
+
 def test_the_least_used_catalog_makes_room(monkeypatch):
     monkeypatch.setattr(catalogs, "_CACHED_BYTES", 150_000)
     known, (first, second, third) = Catalogs(), ([{"name": name}] for name in "abc")

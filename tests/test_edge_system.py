@@ -41,7 +41,9 @@ def test_the_bundle_installs_with_no_network_and_selects_as_on_x86(artifacts, tm
     command = sys.executable, "-m", "benchmarks.edge_parity", artifacts("fused"), log, TOOLS_FILE
     same = json.loads(run(*command).stdout)
     assert same["steps"] == 50
-    assert min(same["same shortlist"], same["same tight list"]) >= 49, same
+    assert same["same tight list"] >= 49, same
+    # A last bit's difference can move a tool that lies at a shortlist's threshold, but no other.
+    assert same["tools on only one shortlist"] <= 3, same
 
 
 @pytest.fixture(scope="module")

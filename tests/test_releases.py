@@ -159,7 +159,7 @@ def test_a_rollout_keeps_each_conversation_on_its_side(serve, url, bedrock, reco
     inside, outside = OpenAIAgent(gateway, key="a"), OpenAIAgent(gateway, key="b")
     for agent, draw in [(inside, 0.2), (outside, 0.3), (inside, 0.9), (outside, 0.0)]:
         monkeypatch.setattr("random.random", lambda draw=draw: draw)
-        agent.ask()
+        agent.ask(f"{REFUND}, for {agent.key}")
     assert [record["policy"] for record in records()] == ["every-step", "cache"] * 2
 
 

@@ -39,7 +39,11 @@ def gateway_process(clock, *arguments, source=None):
 if __name__ == "__main__":
     from toolmask.cli.serve import make_app
     from toolmask.core.waits import Waits
-    from toolmask.server.process import listen, run
+
+    try:
+        from toolmask.server.process import listen, run
+    except ModuleNotFoundError:  # The upgrade's tests run this on 0.4.0.
+        from toolmask.server.running import listen, run
 
     app = make_app(*sys.argv[3:], waits=Waits(hold=120, store=120), clock=SharedClock(sys.argv[2]))
     run(app, listen("127.0.0.1", int(sys.argv[1])))

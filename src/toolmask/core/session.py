@@ -52,6 +52,6 @@ class Recalled:
     """Whether a model wrote the last answer, and this is the first that we hear of it."""
     store_failed: bool = False
     same: Session | None = None
-    """This process stored it when it last answered an identical request."""
+    """This process stored it when it last answered an identical request of this caller's."""
     loaded_before: Names | None = None
     """What was loaded ahead of an earlier answer to it, if that was looked up."""

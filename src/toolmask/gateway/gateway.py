@@ -72,7 +72,13 @@ class Gateway:
             others += [planner.learning.counting(request.agent, request.tools, earlier, step.calls)]
         writes = [
             planner.sessions.remember(
-                history, answer, session, record, response_id=shown_id, others=others
+                history,
+                answer,
+                session,
+                record,
+                response_id=shown_id,
+                caller_key=request.caller_key,
+                others=others,
             )
         ]
         if self.capture and plan.live.release.captures is not False:

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from functools import cached_property, partial
 from typing import Any
 from weakref import WeakValueDictionary
@@ -27,8 +27,10 @@ _BYTES_PER_BYTE, _BYTES_PER_TOOL, _BYTES_PER_CATALOG = 24, 10_000, 50_000
 class Catalog:
     """One list of definitions and what follows from it. Requests share it, and never change it."""
 
-    def __init__(self, definitions: list[Any], content: bytes) -> None:
-        self.definitions, self.content = definitions, content
+    def __init__(
+        self, definitions: list[Any], content: bytes, sets: MutableMapping[str, ToolSet]
+    ) -> None:
+        self.definitions, self.content, self._sets = definitions, content, sets
         self.size = (
             _BYTES_PER_CATALOG + _BYTES_PER_BYTE * len(content) + _BYTES_PER_TOOL * len(definitions)
         )
@@ -38,7 +40,10 @@ class Catalog:
     def tools(self) -> ToolSet:
         """Raises InputError if a definition cannot be read."""
         digest = hashlib.sha256(compact_json(self.definitions).encode()).hexdigest()
-        return ToolSet(read_tools(self.definitions), digest)
+        # Clients space their JSON differently, and a new set would have to be indexed again.
+        return self._sets.get(digest) or self._sets.setdefault(
+            digest, ToolSet(read_tools(self.definitions), digest)
+        )
 
     def translation(self, key: Hashable, translate: Callable[[], Any]) -> Any:
         """Gives these tools in an upstream's form, and keeps the last few such forms."""
@@ -54,6 +59,7 @@ class Catalogs:
     def __init__(self) -> None:
         self._by_content = LRUCache[bytes, Catalog](_CACHED_BYTES, lambda catalog: catalog.size)
         self._by_names = WeakValueDictionary[int, Catalog]()
+        self._sets = WeakValueDictionary[str, ToolSet]()
         self._lock = threading.Lock()
 
     def read(self, definitions: list[Any], parsed: Catalog | None = None) -> Catalog:
@@ -96,7 +102,7 @@ class Catalogs:
         with self._lock:
             if known := self._by_content.get(content):
                 return known
-        catalog = Catalog(parse(), content)
+        catalog = Catalog(parse(), content, self._sets)
         with self._lock:
             is_small = catalog.size <= _CACHED_BYTES
             return self._by_content.setdefault(content, catalog) if is_small else catalog

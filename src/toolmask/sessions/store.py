@@ -46,7 +46,7 @@ class Sessions:
         self._writes_fail = False
         # Only the event loop uses these three.
         self._open = TTLCache[Key, Session, float](_OPEN_SESSIONS, seconds, clock)
-        self._by_prompt = LRUCache[str, Session](_PROMPTS)
+        self._by_prompt = LRUCache[tuple[str, str], Session](_PROMPTS)
         self._missed = LRUCache[bytes, bool](_PROMPTS)
 
     async def recall(self, history: History, earlier: EarlierSteps, record: Record) -> Recalled:
@@ -65,7 +65,7 @@ class Sessions:
             is_lost = bool(history.continues or (secret and secret.secret not in self._missed))
             self._missed.update({secret.secret: True} if secret else {})
             recalled = Recalled(is_lost=is_lost)
-        same = self._by_prompt.get(history.prompts[-1])
+        same = self._by_prompt.get((earlier.caller_key, history.prompts[-1]))
         return replace(recalled, same=same, store_failed=recalled.store_failed or self._writes_fail)
 
     async def loaded_before(self, history: History, record: Record) -> Names | None:
@@ -108,6 +108,7 @@ class Sessions:
         *,
         response_id: str = "",
         is_whole: bool = True,
+        caller_key: str = "",
         others: Iterable[Callable[[], None]] = (),
     ) -> None:
         """`others` write to the store too, and all goes in one call.
@@ -141,7 +142,7 @@ class Sessions:
         if exact:
             self._open[exact] = session
         if is_whole:
-            self._by_prompt[history.prompts[-1]] = replace(session, layout=None)
+            self._by_prompt[caller_key, history.prompts[-1]] = replace(session, layout=None)
         self._writes_fail = not await self._guarded(write, record, tries=2)
         if self._writes_fail:
             await in_thread(kept)
