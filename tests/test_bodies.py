@@ -49,11 +49,11 @@ def test_a_catalog_that_is_spaced_otherwise_has_the_same_tools():
 def test_the_least_used_catalog_makes_room(monkeypatch):
     monkeypatch.setattr(catalogs, "_CACHED_BYTES", 150_000)
     known, (first, second, third) = Catalogs(), ([{"name": name}] for name in "abc")
-    kept, dropped = known.read(first).tools, known.read(second).tools
+    kept, dropped = known.read(first), known.read(second).content
     known.read(first)
     known.read(third)
-    assert known.read(first).tools is kept
-    assert known.read(second).tools is not dropped
+    assert known.read(first) is kept
+    assert known.read(second).content is not dropped
 
 
 def test_a_callers_edit_of_its_own_list_is_noticed():

@@ -145,6 +145,11 @@ class Selector:
                     self.counts.add(Sighting.of(earlier, calls, time.time()))
                 earlier.append(calls)
 
+    def read(self, text: str, tools: ToolSet) -> None:
+        """Matches a message with the tools now, so that a later ranking finds that in the cache."""
+        if (builder := self._builders.get(tools)) and builder.whole:
+            builder.whole.match(text)
+
     def select_from(
         self,
         conversation: Conversation,

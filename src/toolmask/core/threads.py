@@ -15,6 +15,9 @@ class Threads:
     def __init__(self, count: int, name: str) -> None:
         self._pool = ThreadPoolExecutor(count, f"toolmask-{name}")
 
+    def start(self, work: Callable[[], object]) -> None:
+        self._pool.submit(work)
+
     async def run(self, work: Callable[[], T], seconds: float) -> T:
         """Raises TimeoutError. Work that has begun by then goes on."""
         async with asyncio.timeout(seconds):

@@ -51,6 +51,8 @@ class Gateway:
         if request.history:  # Before the client has the end, and can send its next request.
             await self._remember(plan, outcome, delivery, record)
         await delivery.finish(loop.usage, outcome.left_out)
+        if outcome.calls and record.select_ms is not None:
+            planner.selector(live).read(delivery.text.strip(), request.tools)
 
     async def _remember(
         self, plan: Plan, outcome: FinalAnswer, delivery: Delivery, record: Record

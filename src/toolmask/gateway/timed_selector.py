@@ -1,5 +1,6 @@
 """Selection as a request needs it: in time, and with every tool if anything goes wrong."""
 
+import asyncio
 import logging
 from collections.abc import Collection
 from functools import partial
@@ -27,6 +28,12 @@ class TimedSelector:
     def waiting(self, seconds: float) -> "TimedSelector":
         """Gives a selector that waits at least so long for a new catalog."""
         return TimedSelector(self._live, max(seconds, self._seconds), self._waits)
+
+    def read(self, text: str, tools: ToolSet) -> None:
+        """Embeds the model's words while the client runs its tools. Nothing waits for it."""
+        if text and (selector := self._live.selector):
+            work = partial(selector.read, text, tools)
+            asyncio.get_running_loop().call_soon(_THREADS.start, work)  # The answer goes first.
 
     async def select(
         self,

@@ -11,6 +11,7 @@ from toolmask.core.profile import ModelProfile
 
 MOST_POINTS = 4
 _NESTED = {"system", "messages", "input", "content", "tools", "toolConfig", "function"}
+_WATCHED = {*_NESTED, "cache_control", "cachePoint"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ def points(value: object) -> list[CachePoint]:
 
 def _collect(entries: list[Any], found: list[CachePoint]) -> None:
     for entry in entries:
-        if isinstance(entry, dict):
+        if isinstance(entry, dict) and not _WATCHED.isdisjoint(entry):
             if "cache_control" in entry or "cachePoint" in entry:
                 found += point_on(entry)
             for key in _NESTED.intersection(entry):

@@ -45,8 +45,8 @@ def servers(tools: Any, name: str) -> list[Server]:
     return [(name, list(tools))]
 
 
-def has_field(tools: object, name: str) -> bool:
-    return any(type(tool) is dict and tool.get(name) for tool in optional(tools, list, "tools"))
+def has_field(tools: list[Json] | None, name: str) -> bool:
+    return any(tool[name] for tool in tools or () if name in tool)
 
 
 def _is_server(entry: object) -> bool:

@@ -54,13 +54,14 @@ def decode(body: Json, tools: Tools | None = None) -> Request:
     form = output_format(body)
     # Without these the model reads more, but is asked the same.
     dropped = {"context_management": body.get("context_management")}
+    tools = tools or decode_tools(body)
     dropped["defer_loading"] = has_field(body.get("tools"), "defer_loading")
     request = Request(
         turns=tuple(turns),
         system=tuple(
             p for p in parts(body.get("system"), "system") if isinstance(p, Text | CachePoint)
         ),
-        tools=tools or decode_tools(body),
+        tools=tools,
         choice=mode,
         chosen=chosen,
         one_call=bool(given(body, "tool_choice", dict).get("disable_parallel_tool_use")),

@@ -184,7 +184,9 @@ def _reason_to_leave(body: Json) -> Reason | None:
 
 def _is_search(tool: Json) -> bool:
     """Claude Code's search is a tool of its own, and comes before anything is deferred."""
-    return "tool_search" in str(tool.get("type")) or tool.get("name") == "ToolSearch"
+    return tool.get("name") == "ToolSearch" or (
+        "type" in tool and "tool_search" in str(tool["type"])
+    )
 
 
 def _betas(body: Json, headers: Mapping[str, str]) -> list[str]:
