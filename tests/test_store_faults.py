@@ -110,6 +110,7 @@ def upgrade(request, released_source, shared_clock, tmp_path):
 
     def upgraded(scene, before, *options):
         is_local = request.param == "sqlite"
+        scene.model.seed(1)  # One id in thousands looks too regular to trust, by chance.
         store = (
             ("--state", tmp_path)
             if is_local

@@ -118,6 +118,9 @@ class StandIn:
         self.window = None
         self._numbers = itertools.count(1)
 
+    def seed(self, number):
+        self._random.seed(number)
+
     def token(self, size):
         return "".join(self._random.choices(string.ascii_letters + string.digits, k=size))
 
