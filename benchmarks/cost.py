@@ -284,7 +284,7 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
         else:
             stack.enter_context(patch("toolmask.loader.Selector", lambda **_: _selector()))
         if not case.loads_ahead:
-            stack.enter_context(patch("toolmask.policy.appending._likely", lambda *_: []))
+            stack.enter_context(patch("toolmask.policy.preload._likely", lambda *_: []))
         servers = stack.enter_context(ExitStack())
         urls = _gateways(case, ours.service.url, scratch, clock, servers)
         for number, (agent, steps) in enumerate([*earlier, *((earlier[-1][0], s) for s in logs)]):
