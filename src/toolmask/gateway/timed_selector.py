@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from toolmask.selection.counts import Counts
 
 _log = logging.getLogger("toolmask")
 _THREADS = Threads(32, "select")
+_AHEAD = threading.Semaphore(2)  # Rankings that a request waits for need the other threads.
 
 
 class TimedSelector:
@@ -31,8 +33,15 @@ class TimedSelector:
 
     def read(self, text: str, tools: ToolSet) -> None:
         """Embeds the model's words while the client runs its tools. Nothing waits for it."""
-        if text and (selector := self._live.selector):
-            work = partial(selector.read, text, tools)
+
+        def work() -> None:
+            try:
+                assert selector
+                selector.read(text, tools)
+            finally:
+                _AHEAD.release()
+
+        if (selector := self._live.selector) and text and _AHEAD.acquire(blocking=False):
             asyncio.get_running_loop().call_soon(_THREADS.start, work)  # The answer goes first.
 
     async def select(
