@@ -1,4 +1,4 @@
-"""SmolLM2-1.7B on bfcl-multi-turn, through the gateway's code with the edge's defaults."""
+"""SmolLM3-3B on bfcl-multi-turn, through the gateway's code, beside all tools and two peers."""
 
 import random
 import shutil
@@ -10,10 +10,9 @@ import click
 from benchmarks.data import ROOT, data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
-from benchmarks.smollm2 import llama_server, model_file
+from benchmarks.smollm import SMOLLM3, llama_server, model_file
 from toolmask import Selector
 from toolmask.cli.logs import progress
-from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
 from toolmask.evaluation.answers import Answers
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
@@ -28,8 +27,11 @@ from toolmask.selection.encoder import Encoder
 from toolmask.selection.encoder_files import locate_encoder
 from toolmask.settings import Settings
 from toolmask.training.train import train
+from toolmask.upstreams.services import connect
+from toolmask.upstreams.text_model import UpstreamTextModel
 
-_REQUEST = {"parallel_tool_calls": False, "chat_template_kwargs": {"must_call": True}}
+_ARMS = ("fused", "dtdr-l", "less-is-more", ALL_TOOLS)
+_REQUEST = {"parallel_tool_calls": False}
 _SERVER = (
     *("--predict", "160", "--temp", "0"),
     # Most of a call's tokens repeat the prompt's, so drafting them shortens the run.
@@ -39,25 +41,16 @@ _SERVER = (
 _HELD_OUT = 45
 
 
-def bare_tool(tool: Json) -> Json:
-    """Its name and own description, without the preamble that its whole API shares."""
-    fields = tool["function"]
-    description = fields["description"].rpartition("Tool description: ")[2]
-    schema = {"type": "object", "properties": {}, "additionalProperties": False}
-    return tool | {"function": fields | {"description": description, "parameters": schema}}
-
-
-def bare_message(message: Json) -> Json:
-    calls = [
-        call | {"function": call["function"] | {"arguments": "{}"}}
-        for call in message.get("tool_calls") or []
-    ]
-    return message | {"tool_calls": calls} if calls else message
-
-
-def _logs(folder: Path, split: str, schemas: bool) -> list[Logged]:
-    logs = (log if schemas else [*map(bare_message, log)] for log in conversations(folder, split))
-    return [Logged(read_exchange(log, None)[0], split) for log in logs]
+def logs_of(folder: Path, split: str) -> tuple[list[Logged], list[Logged]]:
+    """Gives the conversations to learn from, and those to ask about."""
+    learned, asked = (
+        [Logged(read_exchange(log, None)[0], each) for log in conversations(folder, each)]
+        for each in ("train", split)
+    )
+    if split == "train":
+        random.Random(0).shuffle(learned)
+        return learned[_HELD_OUT:], learned[:_HELD_OUT]
+    return learned, asked
 
 
 @click.command(help=__doc__)
@@ -72,9 +65,9 @@ def _logs(folder: Path, split: str, schemas: bool) -> list[Logged]:
 @click.option(
     "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train."
 )
-@click.option("--schemas/--no-schemas", default=True, help="Whether tools have their parameters.")
-@click.option("--encoding", "encodings", type=click.Choice([*map(str, Encoding)]), multiple=True)
-@click.option("--all-tools", is_flag=True, help="Also ask with all; they fit only with no schemas.")
+@click.option("--arm", "names", type=click.Choice(_ARMS), multiple=True, default=_ARMS)
+@click.option("--min-probability", "chances", type=float, multiple=True, help="To try with fused.")
+@click.option("--encoding", type=click.Choice([*map(str, Encoding)]), help="To try with fused.")
 @click.option("--threads", default=2)
 @click.option("--port", default=18080, help="A run goes on from its last answer on the same one.")
 def main(
@@ -82,37 +75,39 @@ def main(
     llama: Path,
     steps: int,
     split: str,
-    schemas: bool,
-    encodings: tuple[str, ...],
-    all_tools: bool,
+    names: tuple[str, ...],
+    chances: tuple[float, ...],
+    encoding: str | None,
     threads: int,
     port: int,
 ) -> None:
-    folder, model = data / "bfcl-multi-turn", model_file("1.7B", "Q4_K_M", llama)
-    tools = tools_of(folder) if schemas else [*map(bare_tool, tools_of(folder))]
-    learned, asked = _logs(folder, "train", schemas), _logs(folder, split, schemas)
-    if split == "train":
-        random.Random(0).shuffle(learned)
-        asked, learned = learned[:_HELD_OUT], learned[_HELD_OUT:]
-    selector = Selector(artifact=train(learned, read_tools(tools), Encoder(locate_encoder())))
+    folder, file = data / "bfcl-multi-turn", model_file(SMOLLM3, "Q4_0", llama)
+    tools, (learned, asked) = tools_of(folder), logs_of(folder, split)
     (kept := ROOT / "build/real-model").mkdir(parents=True, exist_ok=True)
+    options = *_SERVER, "--threads", str(threads)
     with (
         scratch_folder(),
-        llama_server(
-            llama, model, kept / "log", *_SERVER, "--threads", str(threads), port=port
-        ) as url,
+        llama_server(llama, SMOLLM3, file, kept / "log", *options, port=port) as url,
     ):
-        settings = Settings(upstream=url, edge=True)
-        rules = settings.rules
-        arms = [
-            Arm(e, selector, replace(rules, encoding=Encoding(e)))
-            for e in encodings or [rules.encoding]
-        ]
-        arms += [Arm(ALL_TOOLS, selector, replace(rules, policy=Policy.OBSERVE))] * all_tools
-        asking = Asking(settings, None, _REQUEST, 0, Demonstrations())
+        settings, encoder = Settings(upstream=url, edge=True), Encoder(locate_encoder())
+        rules, recommender = settings.rules, UpstreamTextModel(connect(url), file.stem)
+
+        def arms_of(name: str) -> list[Arm]:
+            if name == ALL_TOOLS:
+                return [Arm(name, Selector(), replace(rules, policy=Policy.OBSERVE))]
+            artifact = train(learned, read_tools(tools), encoder, name)
+            selector = Selector(artifact=artifact, recommender=recommender)
+            if name != "fused":
+                return [Arm(name, selector, rules)]
+            own = replace(rules, encoding=Encoding(encoding or rules.encoding))
+            return [
+                Arm(f"{name}, from {chance}", selector, replace(own, min_probability=chance))
+                for chance in chances or [rules.min_probability]
+            ]
+
         report = ask(
-            asking,
-            arms,
+            Asking(settings, None, _REQUEST, 0, Demonstrations()),
+            [arm for name in names for arm in arms_of(name)],
             questions(asked, tools, steps, 0),
             Answers(kept / "answers.jsonl"),
             progress,

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.loopback import gateway_process
-from benchmarks.smollm2 import llama_server, model_file
+from benchmarks.smollm import SMOLLM2, llama_server, model_file
 from tests.support.gateway import Clients
 from tests.support.logs import shop_log, write_lines
 from tests.support.processes import ROOT, run
@@ -49,8 +49,8 @@ def test_the_bundle_installs_with_no_network_and_selects_as_on_x86(artifacts, tm
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
     assert LLAMA.is_dir(), "run .ci/install-llama first"
-    folder, model = tmp_path_factory.mktemp("llama"), model_file("135M", "Q8_0", LLAMA)
-    with llama_server(LLAMA, model, folder / "log", *SERVER) as url:
+    folder, model = tmp_path_factory.mktemp("llama"), model_file(SMOLLM2, "Q8_0", LLAMA)
+    with llama_server(LLAMA, SMOLLM2, model, folder / "log", *SERVER) as url:
         serving = "--edge", "--upstream", url, "--aliases", f"*={model.stem}", "--max-tools", "3"
         with gateway_process(folder, *serving) as (address, _, _):
             yield Clients(address), url

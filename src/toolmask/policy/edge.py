@@ -11,6 +11,7 @@ from toolmask.core.tool import Names
 from toolmask.policy.account import Account
 from toolmask.policy.base import EveryStep, MaskPolicy
 from toolmask.policy.rules import Rules
+from toolmask.selection.loop_tools import is_utility
 
 _MOST_TOOLS = 10
 _FINDER_TOKENS = 120
@@ -85,6 +86,8 @@ def _tight(rules: Rules, situation: Situation) -> Names:
     # A small model repeats its last call when it can, so that one must earn its place.
     last_call = situation.conversation.calls[-1:]
     named = [name for name in situation.selection.called_for if name not in last_call]
+    if situation.selection.is_calibrated:  # The logs have shown when a sum or the date is needed.
+        named = [name for name in named if not is_utility(name)]
     return _unique(_likely(rules, situation), named)
 
 

@@ -1,4 +1,4 @@
-"""Tools that run an agent's own loop. No request describes them, and any step may need them."""
+"""Tools that any step may need, though no request describes them."""
 
 import re
 
@@ -11,7 +11,14 @@ _LOOP_TOOL = re.compile(
     r"|(task|attempt) ?complet(e|ed|ion)|ask ?(user|human|followup)( questions?)?)"
     r"|stop|handoff.*|(transfer|escalate) to .*|(final (answer|result)|ask (user|human)) .*"
 )
+_UTILITY = re.compile(r"(.* )?(calculate|calculator|current (time|date|datetime))", re.IGNORECASE)
 
 
 def is_loop_tool(name: str) -> bool:
+    """Tells whether it runs the agent's own loop."""
     return bool(_LOOP_TOOL.fullmatch(name_text(name).lower()))
+
+
+def is_utility(name: str) -> bool:
+    """A request seldom says that it needs a sum or the date."""
+    return bool(_UTILITY.fullmatch(name_text(name)))

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from toolmask.core.tool import Tool
 from toolmask.selection.bm25 import Bm25
 from toolmask.selection.encoder import Encoder, Floats, unit
-from toolmask.selection.loop_tools import is_loop_tool
+from toolmask.selection.loop_tools import is_loop_tool, is_utility
 from toolmask.selection.text import PASSAGE_CHARS, clauses, ends, name_text, passages, stems
 from toolmask.selection.tool_kinds import ToolKinds
 
@@ -25,8 +25,6 @@ _SCHEMA_DEPTH = 8
 _FIRST_INDEX_CHARS = 50_000  # Of all descriptions, while a request waits for a new catalog.
 _NO_VECTOR = np.zeros(1, np.float32)
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?")
-# A request seldom says that it needs a sum or the date.
-_UTILITY = re.compile(r"(.* )?(calculate|calculator|current (time|date|datetime))", re.IGNORECASE)
 _LOOKUP_VERBS = frozenset(
     stems("check describe fetch find get list lookup query read retrieve search show view")
 )
@@ -111,9 +109,7 @@ class ToolIndex:
         self.always_shown = [
             row
             for row, (name, texts) in enumerate(zip(self.names, described, strict=True))
-            if is_loop_tool(name)
-            or _UTILITY.fullmatch(names[row])
-            or not _readable_tool(texts[0], encoder)
+            if is_loop_tool(name) or is_utility(name) or not _readable_tool(texts[0], encoder)
         ]
         self._identity = object()
 
