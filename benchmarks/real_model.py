@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+import httpx2
 
 from benchmarks.data import ROOT, data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
@@ -13,6 +14,7 @@ from benchmarks.scoring import print_table
 from benchmarks.smollm import SMOLLM3, llama_server, model_file
 from toolmask import Selector
 from toolmask.cli.logs import progress
+from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
 from toolmask.evaluation.answers import Answers
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
@@ -30,7 +32,7 @@ from toolmask.training.train import train
 from toolmask.upstreams.services import connect
 from toolmask.upstreams.text_model import UpstreamTextModel
 
-_ARMS = ("fused", "dtdr-l", "less-is-more", ALL_TOOLS)
+_ARMS = (ALL_TOOLS, "fused", "dtdr-l", "less-is-more")
 _REQUEST = {"parallel_tool_calls": False}
 _SERVER = (
     *("--predict", "160", "--temp", "0"),
@@ -51,6 +53,16 @@ def logs_of(folder: Path, split: str) -> tuple[list[Logged], list[Logged]]:
         random.Random(0).shuffle(learned)
         return learned[_HELD_OUT:], learned[:_HELD_OUT]
     return learned, asked
+
+
+def _warm(url: str, tools: list[Json], saved: Path) -> None:
+    """Puts all tools in the server's cache. That takes many minutes, so the result is saved."""
+    action = "restore" if saved.exists() else "save"
+    if action == "save":
+        body = {"messages": [{"role": "user", "content": "Hello"}], "tools": tools, "max_tokens": 1}
+        httpx2.post(f"{url}/chat/completions", json=body, timeout=7200).raise_for_status()
+    slot = f"{url.removesuffix('/v1')}/slots/0?action={action}"
+    httpx2.post(slot, json={"filename": saved.name}, timeout=600).raise_for_status()
 
 
 @click.command(help=__doc__)
@@ -84,7 +96,7 @@ def main(
     folder, file = data / "bfcl-multi-turn", model_file(SMOLLM3, "Q4_0", llama)
     tools, (learned, asked) = tools_of(folder), logs_of(folder, split)
     (kept := ROOT / "build/real-model").mkdir(parents=True, exist_ok=True)
-    options = *_SERVER, "--threads", str(threads)
+    options = *_SERVER, "--threads", str(threads), "--slot-save-path", str(kept)
     with (
         scratch_folder(),
         llama_server(llama, SMOLLM3, file, kept / "log", *options, port=port) as url,
@@ -105,9 +117,11 @@ def main(
                 for chance in chances or [rules.min_probability]
             ]
 
+        if ALL_TOOLS in names:
+            _warm(url, tools, kept / "all-tools.cache")
         report = ask(
             Asking(settings, None, _REQUEST, 0, Demonstrations()),
-            [arm for name in names for arm in arms_of(name)],
+            [arm for name in _ARMS if name in names for arm in arms_of(name)],
             questions(asked, tools, steps, 0),
             Answers(kept / "answers.jsonl"),
             progress,

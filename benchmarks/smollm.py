@@ -30,12 +30,20 @@ class Model:
 
 
 SMOLLM2 = Model(
-    *("SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
-    *("llama", "smollm", "smollm2.jinja", 8192),
+    name="SmolLM2-135M-Instruct",
+    revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    architecture="llama",
+    pre_tokenizer="smollm",
+    template="smollm2.jinja",
+    window=8192,
 )
 SMOLLM3 = Model(
-    *("SmolLM3-3B", "fcdab600285a1a9288ed2b08a38e2499bb9cca79"),
-    *("smollm3", "smaug-bpe", "smollm3.jinja", 32_768),
+    name="SmolLM3-3B",
+    revision="fcdab600285a1a9288ed2b08a38e2499bb9cca79",
+    architecture="smollm3",
+    pre_tokenizer="smaug-bpe",
+    template="smollm3.jinja",
+    window=32_768,
 )
 
 
