@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from botocore.eventstream import EventStreamBuffer
 
 from tests.support.agents import assembled_converse
-from tests.support.samples import converse_tool, messages_tool, responses_tool
+from tests.support.samples import converse_tool, example_of, messages_tool, responses_tool
 from toolmask.core.json_data import Json
+from toolmask.gateway.arguments import fits
 from toolmask.protocols.messages.replies import assembled_message
 
 _FILLER = "The quarterly figures were reviewed. "
@@ -27,10 +29,19 @@ class Step:
     text: str
     calls: list[tuple[str, Json]]
     results: list[str]
+    ahead: tuple[str, ...] = ()
+    """The tools that are called later in this turn of the user's."""
 
 
 def steps_of(messages: list[Json], names: set[str]) -> Iterator[Step]:
     """One for each model call. Each but the first follows a user's message or results."""
+    steps = [*_steps(messages, names)]
+    for place, step in enumerate(steps):
+        later = takewhile(lambda each: not each.heard, steps[place + 1 :])
+        yield replace(step, ahead=tuple(name for each in later for name, _ in each.calls))
+
+
+def _steps(messages: list[Json], names: set[str]) -> Iterator[Step]:
     heard, said, is_open = "", "", False
     for position, message in enumerate(messages):
         if message["role"] == "user":
@@ -56,6 +67,15 @@ def steps_of(messages: list[Json], names: set[str]) -> Iterator[Step]:
             results = [later["content"].strip() or "ok" for _, later in made]
             yield Step(heard, said.strip() or ("" if calls else "Done."), calls, results)
             heard, said, is_open = "", "", bool(calls)
+
+
+def fitted(step: Step, schemas: dict[str, Json]) -> Step:
+    """Gives a step in which made-up arguments replace any that do not fit their schema."""
+    calls = [
+        (name, values if fits(json.dumps(values), schemas[name]) else example_of(schemas[name]))
+        for name, values in step.calls
+    ]
+    return replace(step, calls=calls)
 
 
 class Client:
@@ -121,10 +141,15 @@ class ConverseClient(Client):
 
     def request(self) -> tuple[str, Json]:
         *earlier, last = self.history
+        # Nova takes a point only after the system prompt, and most other models none.
+        point = [_CONVERSE_POINT] * ("claude" in self.model)
         return f"/model/{self.model}/converse", {
-            "system": [{"text": self.system}, _CONVERSE_POINT],
-            "toolConfig": {"tools": [*map(converse_tool, self.tools), _CONVERSE_POINT]},
-            "messages": [*earlier, last | {"content": [*last["content"], _CONVERSE_POINT]}],
+            "system": [
+                {"text": self.system},
+                *(point or [_CONVERSE_POINT] * ("nova" in self.model)),
+            ],
+            "toolConfig": {"tools": [*map(converse_tool, self.tools), *point]},
+            "messages": [*earlier, last | {"content": [*last["content"], *point]}],
         }
 
     def take(self, reply: Json, results: list[str]) -> None:

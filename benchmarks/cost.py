@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import random
 from collections import Counter, deque
@@ -19,9 +20,9 @@ from unittest.mock import patch
 import click
 import httpx2
 
-from benchmarks.acting import CLIENTS, Client, Step, filler, steps_of
+from benchmarks.acting import CLIENTS, Client, Step, filler, fitted, steps_of
 from benchmarks.cost_chart import Result, draw
-from benchmarks.data import data_argument
+from benchmarks.data import acted_plans, data_argument
 from benchmarks.loopback import conversations, scratch_folder, tools_of
 from benchmarks.scoring import print_table
 from tests.support.gateway import Clock, running
@@ -84,6 +85,20 @@ class Case:
     refuses: str = ""
     ignores: str = ""
     options: tuple[str, ...] = ()
+    asks_ahead: bool = False
+    """Whether a search names up to four of the turn's next tools, and not only the one due."""
+    searches: bool = True
+    has_cache: bool = True
+    insists: bool = False
+    """Whether it keeps to logged arguments that do not fit their schema, whatever it is told."""
+
+    @property
+    def is_on_bedrock(self) -> bool:
+        return "/" not in self.model and not self.model.startswith("gpt")
+
+    @property
+    def direct_client(self) -> str:
+        return "messages" if "claude" in self.model else self.client
 
 
 _OLDER, _GPT = (
@@ -91,16 +106,41 @@ _OLDER, _GPT = (
     Case("responses", "gpt-5.4"),
 )
 _OURS, _SEARCHING = "A messages client", "Loading nothing ahead"
+_SEARCH = Case(sample=None, loads_ahead=False, options=("--loading", "append", "--no-learn"))
 _LEARNED = Case(sample=None, served="its own job")
+_ASKING = Case("chat", sample=None, asks_ahead=True)
+_ON_BEDROCK, _UNKNOWN = replace(_ASKING, client="converse"), replace(_ASKING, model="acme/model")
+_EVERY_MODEL = {
+    "tool search": replace(_SEARCH, asks_ahead=True),
+    "no cache": replace(_ON_BEDROCK, model="deepseek.v3.2"),
+    "list": replace(_ASKING, model="deepseek/deepseek-v3.2"),
+    "call_tool": replace(_ASKING, model="z-ai/glm-5.3"),
+    "Claude, deferral refused": replace(_ASKING, client="messages", refuses="defer_loading"),
+    "Nova": replace(_ON_BEDROCK, model="us.amazon.nova-pro-v1:0"),
+    "GPT on Bedrock": replace(_ASKING, client="responses", model="us.openai.gpt-5.6-terra"),
+    "unknown, asks": _UNKNOWN,
+    "unknown, asks, has no cache": replace(_UNKNOWN, has_cache=False),
+    "unknown, never asks": replace(_UNKNOWN, searches=False),
+    "unknown, never asks, has no cache": replace(_UNKNOWN, searches=False, has_cache=False),
+    "call_tool, insists": replace(_ASKING, model="z-ai/glm-5.3", insists=True),
+    "Claude, deferral refused, insists": replace(
+        _ASKING, client="messages", refuses="defer_loading", insists=True
+    ),
+    "list, one name a search": replace(_ASKING, model="deepseek/deepseek-v3.2", asks_ahead=False),
+    "list, loops of 100 steps": replace(
+        _ASKING, model="deepseek/deepseek-v3.2", sample=20, traffic=long_loops
+    ),
+}
 CASES = {
     **{f"A {name} client": Case(name, sample=None) for name in CLIENTS},
-    _SEARCHING: Case(sample=None, loads_ahead=False, options=("--loading", "append", "--no-learn")),
+    _SEARCHING: _SEARCH,
     "Not learning": Case(sample=None, options=("--no-learn",)),
     "After 60 conversations": _LEARNED,
     "After 60, and imagined plans": replace(_LEARNED, imagines=True),
     "After 60, on four replicas": replace(_LEARNED, replicas=4, shares_store=True),
     "After 60, beside another agent": replace(_LEARNED, served="both, by two agents"),
     "After 60 of another job": replace(_LEARNED, served="another job"),
+    **{f"Every model: {name}": case for name, case in _EVERY_MODEL.items()},
     "Thoughts of 200 tokens": Case(thought_tokens=200),
     "Reads at 0.05": Case(model=_SONNET),
     "Reads at 0.025": Case(model="us.anthropic.claude-fable-5-1"),
@@ -143,6 +183,9 @@ class Model:
         service.cache = PromptCache(
             clock, profile.cache_read, profile.cache_write, profile.cache_minimum
         )
+        service.cache.maximum = profile.cache_maximum or math.inf
+        service.cache.minimum = profile.cache_minimum if case.has_cache else math.inf
+        service.searches, self._asks_ahead, self.missing = case.searches, case.asks_ahead, 0
         service.thinks, service.thought, service.requests = (
             True,
             filler(case.thought_tokens),
@@ -158,7 +201,9 @@ class Model:
     def means_to(self, step: Step) -> None:
         def respond(received: Any) -> Any:
             is_ready = all(name in received.tool_names for name, _ in step.calls)
-            return Turn(step.calls, step.text if is_ready else "")
+            self.is_missing = not is_ready
+            ahead = step.ahead if self._asks_ahead else ()
+            return Turn(step.calls, step.text if is_ready else "", ahead=ahead)
 
         self.service.respond = respond
 
@@ -176,6 +221,7 @@ def act(
             client.hear(step.heard)
         model.means_to(step)
         client.take(send(*client.request()), step.results)
+        model.missing += model.is_missing
 
 
 @cache
@@ -188,7 +234,7 @@ def _gateways(case: Case, url: str, scratch: Path, clock: Clock, stack: ExitStac
         "--control",
         "0",
         *case.options,
-        *(["--upstream", url] if "gpt" in case.model else []),
+        *(["--upstream", url] if not case.is_on_bedrock else []),
     ]
     options += ["--artifact", str(scratch / "imagined")] * case.imagines
     states = (str(scratch / str(0 if case.shares_store else n)) for n in range(case.replicas))
@@ -238,34 +284,36 @@ def _earlier(case: Case, train: Logs, logs: Logs) -> list[tuple[str, list[Step]]
 
 def measure(folder: Path, split: str, name: str) -> Result | None:
     """What is served before warms the cache too, and is not counted."""
-    case, tools = CASES[name], tools_of(folder)
+    case, is_acted = CASES[name], not (folder / "tools.json").exists()
+    tools, plans = acted_plans(folder) if is_acted else (tools_of(folder), [])
     names = {tool["function"]["name"] for tool in tools}
     if case.imagines and not (folder / "plans.txt").exists():
         return None
-    train = conversations(folder, "train")
+    train = plans[-1:] or conversations(folder, "train")
     train = random.Random(0).sample(train, len(train))
-    logged = conversations(folder, split)[: case.sample]
+    logged = (plans[:-1] or conversations(folder, split))[: case.sample]
     if split == "train" and case.served:
         train, logged = train[: 2 * len(train) // 3], train[2 * len(train) // 3 :][:100]
     logs = case.traffic([steps for messages in logged if (steps := [*steps_of(messages, names)])])
+    if not case.insists:
+        schemas = {f["name"]: f.get("parameters", {}) for f in (tool["function"] for tool in tools)}
+        logs = [[fitted(step, schemas) for step in steps] for steps in logs]
     earlier = _earlier(case, [s for messages in train if (s := [*steps_of(messages, names)])], logs)
     own = "".join(message["content"] for message in logged[0] if message["role"] == "system")
     system = own + filler(case.system_tokens - len(own) // 4) if case.system_tokens else ""
-    is_gpt, clock, direct_clock, log = "gpt" in case.model, Clock(), Clock(), io.StringIO()
+    clock, direct_clock, log = Clock(), Clock(), io.StringIO()
+    service = BedrockStandIn if case.is_on_bedrock else OpenAIStandIn
+    direct_service = {"messages": AnthropicStandIn, "converse": BedrockStandIn}.get(
+        case.direct_client, OpenAIStandIn
+    )
     _selector().select("Hello", tools)
     with ExitStack() as stack:
         scratch, http = (
             stack.enter_context(scratch_folder()),
             stack.enter_context(httpx2.Client(timeout=600)),
         )
-        ours = Model(
-            stack.enter_context(OpenAIStandIn() if is_gpt else BedrockStandIn()), case, clock
-        )
-        direct = Model(
-            stack.enter_context(OpenAIStandIn() if is_gpt else AnthropicStandIn()),
-            case,
-            direct_clock,
-        )
+        ours = Model(stack.enter_context(service()), case, clock)
+        direct = Model(stack.enter_context(direct_service()), case, direct_clock)
         ours.service.refuses, ours.service.ignores = (
             [case.refuses] * bool(case.refuses),
             case.ignores,
@@ -289,7 +337,7 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
         urls = _gateways(case, ours.service.url, scratch, clock, servers)
         for number, (agent, steps) in enumerate([*earlier, *((earlier[-1][0], s) for s in logs)]):
             if number == len(earlier):
-                before = ours.bill, direct.bill, ours.calls, len(log.getvalue())
+                before = ours.bill, direct.bill, ours.calls, len(log.getvalue()), ours.missing
             if case.restarts:
                 servers.close()
                 urls = _gateways(case, ours.service.url, scratch, clock, servers)
@@ -304,7 +352,7 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
             )
             act(
                 steps,
-                CLIENTS["responses" if is_gpt else "messages"](*terms),
+                CLIENTS[case.direct_client](*terms),
                 direct,
                 direct_clock,
                 lambda path, body: direct.service.answer(path, {}, body, None)[2],
@@ -323,13 +371,14 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
     )
     price = (ModelProfiles().of(case.model).input_price or 0) / 1e6
     dollars = (direct.bill - before[1]) * price * 10_000 / len(logs)
-    return Result(ratio, extra, dollars, spent / (spent + saved), bool(lost))
+    missing = (ours.missing - before[4]) / len(records)
+    return Result(ratio, extra, dollars, spent / (spent + saved or 1), bool(lost), missing)
 
 
 @click.command(help=__doc__)
 @data_argument
 @click.option("--only", multiple=True, default=[""], help="The cases whose names hold this.")
-@click.option("--sets", multiple=True, default=SETS, type=click.Choice(SETS))
+@click.option("--sets", multiple=True, default=SETS, type=click.Choice([*SETS, "mcp-servers"]))
 @click.option(
     "--split", type=click.Choice(["train", "test"]), default="test", help="Tune on train alone."
 )

@@ -18,9 +18,12 @@ class Result:
     """For 10,000 conversations."""
     logged_ratio: float = 1
     lost_thinking: bool = False
+    missing: float = 0
+    """The share of steps at which the model took another tool for one that it lacked."""
 
     def __str__(self) -> str:
         lost = ", lost thinking" * self.lost_thinking
+        lost += f", {self.missing:.1%} missing" * bool(self.missing)
         notes = (
             f"${self.dollars:,.0f} of ${self.direct_dollars:,.0f}, logged {self.logged_ratio:.2f}"
         )

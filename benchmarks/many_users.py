@@ -15,7 +15,7 @@ from benchmarks.loopback import scratch_folder
 from benchmarks.scoring import print_table
 from tests.support.emulator import run_ministack
 from tests.support.environment import CLOSED_PORT_URL
-from tests.support.worlds import SERVICES, world
+from tests.support.worlds import OTHER_CARRIERS, SERVICES, world
 from toolmask import Selector
 
 _MOVES, _SHARE_ON_DYNAMODB = 100, 4
@@ -26,6 +26,7 @@ _MOVES, _SHARE_ON_DYNAMODB = 100, 4
 @click.option("--seed", "first_seed", default=1000, show_default=True)
 def main(minutes: float, first_seed: int) -> None:
     totals, failures = Counter[str](), list[str]()
+    kinds = [*((upstream, None) for upstream in SERVICES), *OTHER_CARRIERS]
     with (
         scratch_folder() as folder,
         run_ministack(folder, sys.executable, CLOSED_PORT_URL) as emulator,
@@ -38,8 +39,9 @@ def main(minutes: float, first_seed: int) -> None:
         for seed in count(first_seed):
             if time.monotonic() > end:
                 break
-            upstream = [*SERVICES][seed % len(SERVICES)]
-            with world(seed, upstream, None if seed % _SHARE_ON_DYNAMODB else emulator) as played:
+            upstream, carrier = kinds[seed % len(kinds)]
+            store = None if seed // len(kinds) % _SHARE_ON_DYNAMODB else emulator
+            with world(seed, upstream, store, carrier) as played:
                 try:
                     played.play(_MOVES)
                 except AssertionError as error:

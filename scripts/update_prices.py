@@ -1,13 +1,14 @@
-"""Writes the shipped prices from the genai-prices package (MIT, by Pydantic).
+"""Writes the shipped prices from genai-prices (MIT, by Pydantic), and what that lacks from the
+catalogue in litellm (MIT, by BerriAI).
 
-Run it with: uv run --with genai-prices python -m scripts.update_prices
+Run it with: uv run --with genai-prices --with litellm python -m scripts.update_prices
 """
 
 import json
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ _FILE = Path(__file__).resolve().parent.parent / "src/toolmask/models/prices.jso
 # Not open weights: under such a name the model may well run on the user's own machine.
 _HOSTED_ONLY = re.compile(r"claude-[a-z]+-\d|gpt-\d|o\d|gemini-\d")
 _MAKERS = ("anthropic", "openai", "google")
+_CATALOGUE = "litellm/model_prices_and_context_window_backup.json"
+_LONG = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 
 
 def entries() -> Iterator[tuple[ModelName, Json]]:
@@ -47,11 +50,42 @@ def _fields(prices: Any) -> Json:
     return fields
 
 
+def catalogue_entries() -> Iterator[tuple[ModelName, Json]]:
+    """The shortest id of a model comes first, since longer ones name a dearer region."""
+    catalogue = json.loads(distribution("litellm").locate_file(_CATALOGUE).read_text())
+    for model in sorted(catalogue, key=len):
+        listed, name = catalogue[model], ModelName.of(model)
+        provider = listed.get("litellm_provider", "")
+        is_hosted = provider in _MAKERS and _HOSTED_ONLY.match(name.name)
+        is_priced = listed.get("input_cost_per_token") and listed.get("output_cost_per_token")
+        is_on_bedrock = provider.startswith("bedrock") and name.market != "direct"
+        if is_priced and listed.get("supports_function_calling") and (is_hosted or is_on_bedrock):
+            yield name, _catalogue_fields(listed)
+
+
+def _catalogue_fields(listed: Json) -> Json:
+    base, output = listed["input_cost_per_token"], listed["output_cost_per_token"]
+    fields = {"input_price": round(base * 1e6, 6), "output_price": round(output * 1e6, 6)}
+    for ours, theirs in (("cache_read", "cache_read"), ("cache_write", "cache_creation")):
+        fields[ours] = round((listed.get(f"{theirs}_input_token_cost") or base) / base, 4)
+    for tier in filter(None, map(_LONG.fullmatch, listed)):
+        fields["long_prompt_tokens"] = int(tier[1]) * 1000
+        fields["long_prompt_factor"] = round(listed[tier[0]] / base, 4)
+        longer = listed.get(tier[0].replace("input", "output"), output)
+        fields["long_output_factor"] = round(longer / output, 4)
+    return fields
+
+
 def main() -> None:
     table: Json = {}
     for name, fields in entries():
         table.setdefault(f"{name.market}/{name.name}", fields)
-    rows = {"source": f"genai-prices {version('genai-prices')}", **dict(sorted(table.items()))}
+    for name, fields in catalogue_entries():
+        known = table.setdefault(f"{name.market}/{name.name}", fields)
+        if name.market != "direct" and "long_prompt_tokens" not in known:
+            known |= {field: value for field, value in fields.items() if field.startswith("long_")}
+    source = ", ".join(f"{each} {version(each)}" for each in ("genai-prices", "litellm"))
+    rows = {"source": source, **dict(sorted(table.items()))}
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in rows.items())
     _FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     print(f"Wrote {len(table)} prices to {_FILE}")

@@ -286,3 +286,22 @@ def bucket(ministack, monkeypatch):
     name = uuid.uuid4().hex
     boto3.client("s3").create_bucket(Bucket=name)
     return name
+
+
+@pytest.fixture(params=["chat", "converse", "messages", "responses"])
+def any_protocol(request, serve, bedrock, clock, monkeypatch):
+    """Makes a scene whose stand-in speaks one protocol, for a model with the given carrier."""
+    protocol = request.param
+    fixture = {"converse": "bedrock", "messages": "anthropic_server"}.get(protocol, "openai_server")
+    model = request.getfixturevalue(fixture)
+    prefix = {"messages": "anthropic:", "responses": "responses:"}.get(protocol, "")
+    upstream = [] if protocol == "converse" else ["--upstream", f"{prefix}{model.url}"]
+
+    def scene(carrier, name="claude-haiku-5-5", **profile):
+        profiles = json.dumps({name: {"carrier": carrier, **profile}})
+        options = [*upstream, "--profiles", profiles, "--loading", "append"]
+        scene = Scene(model, name, options, serve, clock, monkeypatch)
+        scene.protocol = protocol
+        return scene
+
+    return scene

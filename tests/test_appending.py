@@ -113,10 +113,8 @@ def test_a_request_is_not_translated_if_that_would_lose_something(claude, record
     agent = claude.agent(ConverseAgent)
     agent.fields |= fields
     agent.ask()
-    assert (fields.items() <= claude.model.last.body.items(), claude.model.last.tool_names) == (
-        True,
-        NAMES,
-    )
+    assert fields.items() <= claude.model.last.body.items()
+    assert agent.headers["x-toolmask-carrier"] == "call_tool"
     assert "carrier_fallback" not in records()[0]
 
 
@@ -367,7 +365,7 @@ def test_the_store_holds_no_readable_text(claude, tmp_path):
 
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("fault", ["refused", "ignored"])
-def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, records, fault, streams):
+def test_a_carrier_that_fails_gives_way_to_another(scene, records, fault, streams):
     model, gateway = scene.model, scene.gateway()
     model.refuses, model.ignores = (
         ([scene.carrier], None) if fault == "refused" else ([], "additions")
@@ -377,11 +375,10 @@ def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, record
     )
     agent = scene.agent(scene.native, gateway, streams=streams)
     assert agent.run() == ([UNRELATED], CLOSING_TEXT)
-    assert (model.last.tool_names, model.last.finder, records()[0]["carrier_fallback"]) == (
-        NAMES,
-        None,
-        fault,
-    )
+    first, last = records()
+    assert (first["carrier_fallback"], last.get("carrier") == scene.carrier) == (fault, False)
+    # What the service passes over is found out too late for anything but the client's own request.
+    assert ("carrier" in first) == (fault == "refused" and scene.carrier != "tool_reference")
     for number in range(3):
         scene.agent(scene.native, gateway).ask(f"Who is on call? {number}")
     assert [r.get("carrier_fallback") for r in records()[:2]] == [fault, fault]
@@ -391,16 +388,16 @@ def test_a_carrier_that_fails_gives_way_to_the_clients_own_request(scene, record
     assert records()[0].get("carrier") == scene.carrier
 
 
-def test_a_service_that_bills_the_hidden_tools_is_not_appended_to_again(claude, records):
+def test_a_service_that_bills_the_hidden_tools_is_given_them_as_text(claude, records):
     claude.model.ignores, gateway = "deferral", claude.gateway()
     for number in range(4):
         claude.model.script = [Turn([FLAG])]
         claude.agent(gateway=gateway).run(f"{REFUND} {number}")
     assert [(r["reason"], r.get("carrier_fallback")) for r in records()] == [
         *[("appended", "ignored"), ("appended", None)] * 3,
-        *[("signed thinking", None)] * 2,
+        *[("appended", None)] * 2,
     ]
-    assert claude.is_intact()
+    assert (bool(claude.model.last.dispatcher), claude.is_intact()) == (True, True)
 
 
 def test_a_clients_own_fault_comes_back_and_suspends_nothing(claude):

@@ -1,6 +1,7 @@
 """`cheapest` where it replaces the list, billed by a stand-in of the prompt cache."""
 
 import copy
+import json
 
 import pytest
 
@@ -32,15 +33,21 @@ def replacing(monkeypatch):
 
 
 @pytest.fixture
-def gateway(serve, clock, bedrock, records):
+def searches():
+    return True
+
+
+@pytest.fixture
+def gateway(serve, clock, bedrock, records, searches):
     """It has learned from the service that the cache is cold between conversations."""
-    gateway = serve(clock=clock)
+    gateway = serve("--profiles", json.dumps({MODEL: {"searches": searches}}), clock=clock)
     for number in range(2):
-        for agent in (OpenAIAgent(gateway), unthinking(gateway)):
+        for agent in (OpenAIAgent(gateway), ConverseAgent(gateway)):
+            agent.think()
             agent.ask(f"{FLAG} {number}")
         clock.now += 3600
     bedrock.reset()
-    assert [record["reason"] for record in records()] == ["all tools cheaper"] * 4
+    assert [record["reason"] for record in records()] == ["signed thinking"] * 4
     return gateway
 
 
@@ -108,14 +115,15 @@ def test_a_new_topic_gets_a_new_list(gateway, bedrock):
 
 
 @pytest.mark.parametrize(
-    ("said", "reply", "needed"),
+    ("said", "reply", "needed", "searches"),
     [
         (
             "I can also cancel the calendar event. Shall I?",
             "yes, go ahead",
             "delete_calendar_event",
+            False,
         ),
-        ("Anything else?", "Use lookup_employee", "lookup_employee"),
+        ("Anything else?", "Use lookup_employee", "lookup_employee", True),
     ],
 )
 def test_a_kept_list_gives_way_to_the_tool_under_discussion(gateway, bedrock, said, reply, needed):

@@ -1,5 +1,7 @@
 """`toolmask doctor`, against a gateway on loopback."""
 
+import json
+import re
 import time
 
 import pytest
@@ -11,6 +13,7 @@ from tests.support.samples import MODEL, user
 from tests.support.standins import aws_error
 from tests.support.turns import Cut, Turn
 from toolmask.cli.main import toolmask
+from toolmask.models.profiles import ModelProfiles
 
 KEY = "a-key-of-16-characters"
 
@@ -35,7 +38,7 @@ def test_a_sound_gateway_passes_every_check(url, bedrock):
     )
     bedrock.cache = PromptCache()
     status, printed = doctor(f"{url}/v1/")
-    assert (status, printed.count("\nok "), "with signed thinking" in printed) == (0, 7, True)
+    assert (status, printed.count("\nok "), "with signed thinking" in printed) == (0, 8, True)
     assert "tool_addition is accepted" in printed and "signed thinking survived" in printed
     assert len(bedrock.refusals) == 1  # So the change of list was really put to the test.
 
@@ -58,7 +61,6 @@ def test_a_refusal_of_bedrocks_comes_with_what_to_fix(url, bedrock, message, adv
 @pytest.mark.parametrize(
     ("fault", "finding"),
     [
-        ("refused", "carrier was refused"),
         ("ignored", "carrier was ignored"),
         ("uncached", "cache was not read"),
     ],
@@ -68,12 +70,43 @@ def test_a_carrier_that_does_not_work_fails(url, bedrock, fault, finding):
         [[], "weigh_pallet", "insure_keg"],
         PromptCache(seconds=300 * (fault != "uncached")),
     )
-    bedrock.refuses, bedrock.ignores = (
-        ["defer_loading"] * (fault == "refused"),
-        "additions" * (fault == "ignored"),
-    )
+    bedrock.ignores = "additions" * (fault == "ignored")
     status, printed = doctor(url, "--quick")
-    assert (status, finding in printed, "loading=replace" in printed) == (1, True, True)
+    assert (status, finding in printed, "another carrier" in printed) == (1, True, True)
+
+
+@pytest.mark.slow
+def test_a_carrier_that_stands_in_for_a_refused_one_passes(url, bedrock):
+    calls = [Turn([(name, {"serial": "1"})]) for name in ("weigh_pallet", "insure_keg")]
+    bedrock.script, bedrock.cache, bedrock.refuses = [[], *calls], PromptCache(), ["defer_loading"]
+    status, printed = doctor(url, "--quick")
+    assert (status, "call_tool is accepted, in place of the model's own" in printed) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("habit", "profile"),
+    [
+        ("able", {"searches": True, "carrier": "call_tool", "text_arguments": False}),
+        ("empties objects", {"searches": True, "carrier": "call_tool", "text_arguments": True}),
+        ("cannot dispatch", {"searches": True, "carrier": "list"}),
+        ("small", {"searches": False, "carrier": "list"}),
+    ],
+)
+def test_a_models_habits_are_tried_and_printed_as_a_profile(serve, bedrock, habit, profile):
+    def respond(received):
+        if not (task := re.search(r"(?i)(insure|scrap|relabel)", str(received.body["messages"]))):
+            return []
+        name = next(n for n in ("insure_keg", "scrap_drum", "relabel_tray") if task[1].lower() in n)
+        is_emptied = habit == "cannot dispatch" or "additionalProperties" in str(
+            received.dispatcher
+        )
+        return Turn([(name, {} if is_emptied and habit != "able" else {"serial": "K-1"})])
+
+    bedrock.respond, bedrock.searches = respond, habit != "small"
+    printed = doctor(serve().url, "--quick", "--model", "acme.one")[1]
+    (printed,) = re.findall("Its profile, for --profiles: (.*)", printed)
+    assert json.loads(printed) == {"acme.one": profile}
+    assert ModelProfiles(json.loads(printed)).of("acme.one").searches == profile["searches"]
 
 
 @pytest.mark.slow

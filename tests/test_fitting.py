@@ -120,7 +120,9 @@ def test_an_image_has_the_format_of_its_bytes(chat, label, data, form):
     ]
 
 
-@pytest.mark.parametrize(("model", "is_inside"), [(MODEL, True), ("us.openai.gpt-5.4", False)])
+@pytest.mark.parametrize(
+    ("model", "is_inside"), [(MODEL, True), ("openai.gpt-oss-120b-1:0", False)]
+)
 def test_an_image_in_a_result_goes_beside_it_where_the_model_needs_that(chat, model, is_inside):
     history = [user("Hi"), *exchange("a", [image(f"data:image/gif;base64,{GIF}")])]
     _, sent = chat(model=model, messages=history, tools=[TOOL])

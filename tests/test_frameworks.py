@@ -18,7 +18,7 @@ from strands.models.openai import OpenAIModel
 from strands.tools.tools import PythonAgentTool
 
 from tests.support.prompt_cache import PromptCache
-from tests.support.samples import CONVERSE_TOOLS, FUNCTIONS, MODEL, REFUND, UNRELATED
+from tests.support.samples import CONVERSE_TOOLS, FUNCTIONS, MODEL, REFUND, UNRELATED, example_of
 from tests.support.turns import CLOSING_TEXT, Turn
 from toolmask import with_key
 
@@ -142,6 +142,24 @@ def test_an_agent_loop(serve, bedrock, records, waits, framework, route, streams
     thoughts = str(bedrock.last.body).count("'signature'")
     assert (thoughts, bedrock.refusals, bedrock.dropped) == (len(bedrock.requests) - 1, [], 0)
     assert thoughts > 2  # So there was a search, and its thinking came back too.
+
+
+@pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("route", ["openai", "converse"])
+@pytest.mark.parametrize("framework", [strands, langchain])
+@pytest.mark.parametrize("carrier", ["list", "call_tool"])
+def test_an_agent_loop_on_another_model(
+    serve, bedrock, records, carrier, framework, route, streams
+):
+    schemas = {function["name"]: function["parameters"] for function in FUNCTIONS}
+    calls, made = [(name, example_of(schemas[name])) for name, _ in CALLS], []
+    bedrock.script = [Turn(calls[:2], "Looking."), Turn(calls[2:])]
+    model = {"list": "deepseek.v3.2", "call_tool": "us.moonshotai.kimi-k3"}[carrier]
+    url = serve("--keys", KEY, "--aliases", f"{MODEL}={model}").url
+    assert framework(url, route, streams, made) == CLOSING_TEXT
+    assert (sorted(made), bedrock.refusals) == (sorted(calls), [])
+    assert [record["carrier"] for record in records()] == [carrier] * 3
+    assert len(bedrock.requests) > 3  # So there was a search.
 
 
 @pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])

@@ -114,7 +114,7 @@ def test_nothing_outside_allowed_tools_is_shown(serve, upstream):
 
 def test_an_openai_error_keeps_its_code(serve, openai_server):
     error = {"message": "Too long", "code": "context_length_exceeded"}
-    openai_server.script = [(400, {}, {"error": error})]
+    openai_server.respond = lambda _: (400, {}, {"error": error})
     response = serve("--upstream", openai_server.url).post("/v1/chat/completions", CHAT)
     assert (response.status_code, response.json()) == (400, {"error": error})
 

@@ -5,13 +5,16 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.support.agents import ConverseAgent, OpenAIAgent
+from tests.support.agents import AGENTS, ConverseAgent, OpenAIAgent, ResponsesAgent
 from tests.support.logs import invoke
 from tests.support.prompt_cache import PromptCache
 from tests.support.samples import MODEL, REFUND, TOOLS, function, user
+from tests.support.scenes import FLAG
 from tests.support.standins import StandIn, aws_error
+from tests.support.turns import CLOSING_TEXT, Turn
+from toolmask.models.profiles import ModelProfiles
 
-CHAT = "/v1/chat/completions"
+CHAT, GPT = "/v1/chat/completions", "us.openai.gpt-5.6-terra"
 ARN = "arn:aws:bedrock:us-east-1:000000000000:application-inference-profile/abc"
 
 
@@ -115,3 +118,80 @@ def test_an_inference_profile_is_looked_up_once(
     assert caplog.text.count("bedrock:GetInferenceProfile, or give it one with --profiles") == (
         not is_allowed
     )
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        ("deepseek.v3.2", {"has_cache": False, "searches": True, "input_price": 0.62}),
+        ("zai.glm-5", {"has_cache": False, "is_known": True}),
+        ("moonshotai.kimi-k2.5", {"has_cache": False, "is_known": True}),
+        ("us.moonshotai.kimi-k3", {"carrier": "call_tool", "cache_points": "none"}),
+        ("deepseek-chat", {"carrier": "list", "searches": True, "input_price": None}),
+        ("Qwen/Qwen3.8-27B", {"carrier": "call_tool", "searches": True}),
+        ("qwen.qwen3-coder-480b-a35b-v1:0", {"carrier": "list", "searches": True}),
+        ("qwen3:4b", {"searches": False}),
+        ("google.gemma-4-e2b", {"searches": False}),
+        ("llama3.1:8b", {"searches": None}),
+        ("us.amazon.nova-pro-v1:0", {"carrier": "list", "cache_maximum": 20_000}),
+        ("gpt-35-turbo", {"carrier": "list", "thinking": "none"}),
+        ("gpt-5.6", {"cache_seconds": 1800, "input_price": 5}),
+        ("gpt-5.2-codex", {"cache_seconds": 300, "input_price": 1.75}),
+        ("claude-opus-4-7", {"cache_minimum": 2048}),
+        ("us.anthropic.claude-opus-4-7", {"cache_minimum": 4096}),
+        ("us.anthropic.claude-opus-4-8", {"cache_minimum": 1024}),
+        ("claude-opus-5", {"cache_minimum": 512}),
+        ("claude-mythos-5", {"input_price": 10}),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", {"long_prompt_tokens": 200_000}),
+    ],
+)
+def test_a_profile(model, expected):
+    profile = ModelProfiles().of(model)
+    assert {name: getattr(profile, name) for name in expected} == expected
+
+
+def test_a_profile_may_still_name_no_carrier(serve, bedrock):
+    agent = ConverseAgent(serve("--profiles", '{"haiku": {"carrier": "none"}}'))
+    agent.ask()
+    assert (agent.reason, bedrock.last.path.endswith("/converse")) == ("signed thinking", True)
+
+
+@pytest.mark.parametrize("client", ["chat", "converse", "messages"])
+def test_ergo_gets_one_plain_cache_point(serve, bedrock, client):
+    agent = AGENTS[client](serve(), model="us.amazon.ergo-1.0")
+    agent.system = "Be brief."
+    agent.ask()
+    assert (str(bedrock.last.body).count("cachePoint"), bedrock.refusals) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("owner", "carrier"),
+    [("openai", "additional_tools"), ("vllm", "call_tool"), ("llamacpp", "call_tool")],
+)
+def test_a_server_of_open_models_gets_no_carrier_of_a_makers(gpt, owner, carrier):
+    gpt.model.owner = owner
+    (agent := gpt.agent(ResponsesAgent)).ask()
+    assert (agent.headers["x-toolmask-carrier"], gpt.model.refusals) == (carrier, [])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("client", ["chat", "converse", "messages", "responses"])
+def test_gpt_on_bedrock_is_reached_through_responses(claude, client, streams):
+    claude.model.script = [Turn([FLAG])]
+    gateway = claude.gateway("--aliases", f"{GPT}={ARN}")
+    agent = claude.agent(AGENTS[client], gateway, model=GPT, streams=streams)
+    assert agent.run() == ([FLAG[0]], CLOSING_TEXT)
+    sent = {(request.path, request.body["model"]) for request in claude.model.requests}
+    assert (sent, claude.model.refusals) == ({("/openai/v1/responses", GPT)}, [])
+    assert agent.headers["x-toolmask-carrier"] == "additional_tools"
+
+
+@pytest.mark.parametrize("cause", ["no route", "a field that it lacks"])
+def test_gpt_on_bedrock_goes_through_converse_where_it_must(claude, monkeypatch, cause):
+    monkeypatch.setattr(claude.model, "has_responses", cause != "no route")
+    claude.model.script, claude.model.thinks = [Turn([FLAG])], False
+    agent = claude.agent(OpenAIAgent, model=GPT)
+    agent.fields |= {} if cause == "no route" else {"stop": ["END"]}
+    assert agent.run() == ([FLAG[0]], CLOSING_TEXT)
+    assert claude.model.last.path.endswith("/converse")
+    assert agent.headers["x-toolmask-carrier"] == "call_tool"

@@ -21,25 +21,20 @@ class Growing(Appending):
 
     name = "growing"
 
-    def listed(self, mask, chosen):
+    def listed(self, mask, situation, chosen):
         return mask.names
 
     def turns(self, load):
         yield messages.Turn("user", load.results)
 
 
-@pytest.fixture(params=PROTOCOLS)
-def toy(request, serve, tmp_path, monkeypatch):
+@pytest.fixture
+def toy(any_protocol, monkeypatch):
     """A stand-in that speaks one protocol, and a gateway that loads its tools by the toy."""
     monkeypatch.setitem(CARRIERS, Growing.name, Growing())
-
-    protocol = request.param
-    fixture = {"converse": "bedrock", "messages": "anthropic_server"}.get(protocol, "openai_server")
-    model = request.getfixturevalue(fixture)
-    prefix = {"messages": "anthropic:", "responses": "responses:"}.get(protocol, "")
-    upstream = [] if protocol == "converse" else ["--upstream", f"{prefix}{model.url}"]
-    (profiles := tmp_path / "profiles.json").write_text('{"claude": {"carrier": "growing"}}')
-    return model, serve(*upstream, "--profiles", str(profiles), "--loading", "append")
+    scene = any_protocol(Growing.name, MODEL)
+    scene.model.thinks = False
+    return scene.model, scene.gateway()
 
 
 @pytest.mark.parametrize("streams", [False, True])

@@ -219,7 +219,7 @@ def test_every_chunk_of_a_stream_is_passed_on(serve, openai_server, policy):
 
 def test_an_error_comes_back_as_the_service_wrote_it(serve, openai_server):
     content = b'{"detail": [{"loc": ["body", "x"], "msg": "odd"}]}'
-    openai_server.script = [(422, {}, content)]
+    openai_server.respond = lambda _: (422, {}, content)
     response = serve("--upstream", openai_server.url).post(CHAT, ASKED)
     assert (response.status_code, response.content) == (422, content)
 

@@ -38,7 +38,7 @@ def test_a_character_split_between_parts_arrives_whole(serve, sagemaker):
 
 def test_the_containers_own_error_reaches_the_client(serve, sagemaker):
     error = {"message": "No such role", "code": "bad_role"}
-    sagemaker.script = [(400, {}, {"error": error})]
+    sagemaker.respond = lambda _: (400, {}, {"error": error})
     with pytest.raises(openai.BadRequestError) as raised:
         OpenAIAgent(serve(*UPSTREAM)).ask()
     assert raised.value.code == "bad_role"

@@ -123,7 +123,7 @@ class OpenAIAgent(Agent):
         said = {"role": "assistant", "content": message.content}
         self.messages.append(said | {"tool_calls": sent} if sent else said)
         self.messages += [{"role": "tool", "tool_call_id": i, "content": RESULT} for i, *_ in calls]
-        cached = usage.prompt_tokens_details.cached_tokens
+        cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
         return Reply(
             message.content or "",
             [(name, json.loads(arguments)) for _, name, arguments in calls],
@@ -134,6 +134,8 @@ class OpenAIAgent(Agent):
 
 
 class ConverseAgent(Agent):
+    tool_choice = None
+
     def connect(self, key):
         return self.gateway.boto3(key)
 
@@ -149,7 +151,8 @@ class ConverseAgent(Agent):
         reply = (self.client.converse_stream if self.streams else self.client.converse)(
             modelId=self.model,
             messages=self.messages,
-            toolConfig={"tools": [converse_tool(tool) for tool in self.tools]},
+            toolConfig={"tools": [converse_tool(tool) for tool in self.tools]}
+            | (self.tool_choice or {}),
             **self.fields | ({"system": [{"text": self.system}]} if self.system else {}),
         )
         self.headers = reply["ResponseMetadata"]["HTTPHeaders"]

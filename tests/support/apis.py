@@ -68,7 +68,9 @@ class Converse(Api):
         return [tool["toolSpec"] for tool in tools if "toolSpec" in tool]
 
     def prompt(self):
-        return converse_prompt(self.body)
+        prompt = converse_prompt(self.body)
+        is_implicit = re.search(r"kimi-k3|glm-5\.3", self.model)
+        return automatic([block for block, _ in prompt]) if is_implicit else prompt
 
     def signature(self):
         thoughts = converse_rules.thoughts(self.model, self.body)
@@ -207,6 +209,8 @@ class Chat(Api):
         return automatic([*self.body.get("tools", []), *self.body["messages"]])
 
     def reply(self, said, pause):
+        if not self.service.counts_cache:
+            said.usage = {"inputTokens": self.tokens(), "outputTokens": said.usage["outputTokens"]}
         if not self.streams:
             return 200, {}, turns.completion(said, self.model)
         with_usage = (self.body.get("stream_options") or {}).get("include_usage")
@@ -265,3 +269,10 @@ class Responses(Api):
             _SSE,
             _stream(events, pause, turns.named_sse, error),
         )
+
+
+class BedrockResponses(Responses):
+    def check(self):
+        require(re.search(r"openai\.gpt-\d", self.model), "The model does not support this API")
+        require(not self.model.startswith("arn:"), "Application profiles are not supported")
+        super().check()

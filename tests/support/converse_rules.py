@@ -156,7 +156,11 @@ def _check_cache_points(model, body):
     groups = [tools, body.get("system", []), *(m["content"] for m in body["messages"])]
     points = [entry["cachePoint"] for group in groups for entry in group if "cachePoint" in entry]
     require(len(points) <= 4, "at most 4 cache points")
-    require(not points or re.search("claude|nova", model), "this model does not support caching")
+    require(
+        not points or re.search("claude|nova|ergo", model), "this model does not support caching"
+    )
+    plain = body.get("system", []).count({"cachePoint": {"type": "default"}})
+    require("ergo" not in model or plain == len(points), "a cache point may be in system alone")
     lives = [point.get("ttl", "5m") for point in points]
     require(lives == sorted(lives), "a 1h cache point must not follow a 5m one")
     for before, entry in (pair for group in groups for pair in pairwise(group)):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import time
 
 LOOK_BACK = 20
@@ -12,7 +13,7 @@ class PromptCache:
     def __init__(self, clock=time.time, read=0.1, write=1.25, minimum=512, seconds=300):
         self.clock, self.read, self.write = clock, read, write
         self.minimum, self.seconds = minimum, seconds
-        self.billed = 0.0
+        self.billed, self.maximum = 0.0, math.inf
         self._entries = {}
 
     def usage(self, model, body):
@@ -28,7 +29,7 @@ class PromptCache:
             text = json.dumps(block, separators=(",", ":"), sort_keys=True)
             running.update(text.encode())
             size += len(text)
-            prefixes.append((running.digest(), size // 4))
+            prefixes.append((running.digest(), min(size // 4, self.maximum)))
         points = [
             i for i, (_, life) in enumerate(prompt) if life and prefixes[i][1] >= self.minimum
         ]
@@ -46,7 +47,7 @@ class PromptCache:
             self._keep(key, _HOUR if is_long else self.seconds)
             self.billed += max(tokens - cached, 0) * (_HOUR_WRITE if is_long else self.write)
             cached = max(tokens, cached)
-        plain = prefixes[-1][1] - cached
+        plain = size // 4 - cached
         self.billed += plain + self.read * read
         return {
             "inputTokens": plain,

@@ -1,6 +1,8 @@
 """The example catalog in each format, and short ways to write messages."""
 
 import json
+from functools import reduce
+from operator import getitem
 
 from tests.support.processes import ROOT
 
@@ -23,6 +25,25 @@ MASK = "--policy", "every-step"
 
 def function(name, description="Does something.", **fields):
     return {"type": "function", "function": {"name": name, "description": description, **fields}}
+
+
+def example_of(schema, root=None):
+    """A small value that fits a schema of the usual kind."""
+    root = root or schema
+    if reference := schema.get("$ref"):
+        return example_of(reduce(getitem, reference.split("/")[1:], root), root)
+    if options := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf"):
+        return example_of(schema | {"anyOf": None, "oneOf": None, "allOf": None} | options[0], root)
+    if "const" in schema or schema.get("enum"):
+        return schema["const"] if "const" in schema else schema["enum"][0]
+    kind, known = schema.get("type", "object"), schema.get("properties") or {}
+    kind = kind[0] if isinstance(kind, list) else kind
+    if kind == "object":
+        return {key: example_of(known.get(key, {}), root) for key in schema.get("required") or ()}
+    if kind == "array":
+        return [example_of(schema.get("items", {}), root) for _ in range(schema.get("minItems", 0))]
+    number, text = schema.get("minimum", 1), "x" * max(schema.get("minLength", 1), 1)
+    return {"string": text, "boolean": True, "null": None}.get(kind, number)
 
 
 def converse_tool(tool):

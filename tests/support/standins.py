@@ -17,7 +17,9 @@ from tests.support.messages_rules import BEDROCK_BETAS
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Cut, Said, Turn
 
 USAGE = {"inputTokens": 100, "cacheReadInputTokens": 20}
-_FINDER = "More tools exist"
+_FINDER, _DISPATCHER = "More tools exist", "Calls a loaded tool"
+_DESCRIBED = re.compile(r'\\n\{\\"name\\":\\"([^\\]+)\\"')
+_MOST_ASKED = 4
 
 
 @dataclass
@@ -26,11 +28,20 @@ class Received:
     headers: dict
     body: dict
     tool_names: list
-    """Without the gateway's own find_tools."""
+    """Those whose definitions it has, without the gateway's own."""
     finder: str | None
     connection: object
     api: apis.Api
     loads_by_name: bool
+    dispatcher: dict | None
+    listed: list
+    """Those of them that it can call directly."""
+
+    def dispatched(self, name, arguments):
+        """A well-formed call of a tool that it has only as text."""
+        as_text = "written out" in str(self.dispatcher)
+        fields = {"name": name, "arguments": json.dumps(arguments) if as_text else arguments}
+        return self.dispatcher["name"], fields
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -116,6 +127,12 @@ class StandIn:
         self.reissues = False
         """Whether a Responses stream ends with its reasoning encrypted anew, as OpenAI's does."""
         self.window = None
+        self.searches = True
+        """If not, it takes another tool in place of one that it lacks, as a small model does."""
+        self.dispatches = Received.dispatched
+        self.counts_cache = True
+        """Whether Chat Completions' usage tells of the cache, which vLLM's does not by default."""
+        self.owner = "system"
         self._numbers = itertools.count(1)
 
     def seed(self, number):
@@ -132,7 +149,14 @@ class StandIn:
         return json.loads(content)
 
     def get(self, path):
-        return 200, {}, {"object": "list", "data": [{"id": name} for name in self.models]}
+        return (
+            200,
+            {},
+            {
+                "object": "list",
+                "data": [{"id": name, "owned_by": self.owner} for name in self.models],
+            },
+        )
 
     def answer(self, path, headers, body, connection):
         if isinstance(kind := self.api(path.partition("?")[0], headers), tuple):
@@ -153,9 +177,14 @@ class StandIn:
             return failure
         tools = api.tools()
         finders = [t for t in tools if (t.get("description") or "").startswith(_FINDER)]
-        names = [tool["name"] for tool in tools if tool not in finders]
+        ours = [t for t in tools if (t.get("description") or "").startswith(_DISPATCHER)]
+        listed = [tool["name"] for tool in tools if tool not in finders + ours]
+        described = _DESCRIBED.findall(json.dumps(api.prompt())) if ours else []
+        names, dispatcher = [*dict.fromkeys(listed + described)], ours[0] if ours else None
         finder, by_name = finders[0]["name"] if finders else None, "'names'" in str(finders)
-        received = Received(path, headers, body, names, finder, connection, api, by_name)
+        received = Received(
+            path, headers, body, names, finder, connection, api, by_name, dispatcher, listed
+        )
         self.requests.append(received)
         step = self.respond(received) if self.respond else (self.script or [[]]).pop(0)
         if isinstance(step, tuple):
@@ -183,11 +212,20 @@ class StandIn:
         wanted = [(call, {}) if isinstance(call, str) else call for call in turn.calls]
         calls = [call for call in wanted if turn.blind or call[0] in received.tool_names]
         lacking = [call for call in wanted if call not in calls]
+        if lacking and not self.searches:
+            calls, lacking = calls + [(name, {}) for name in received.listed[:1]] * len(lacking), []
+        described = set(received.tool_names).difference(received.listed)
+        calls = [self.dispatches(received, *c) if c[0] in described else c for c in calls]
         if not (lacking and received.finder):
             return calls
         search = {"need": turn.need or lacking[0][0].replace("_", " ")}
         if received.loads_by_name:
-            search = search if turn.need else {"names": [name for name, _ in lacking]}
+            names = [*dict.fromkeys(name for name, _ in lacking)]
+            later = (
+                n for n in dict.fromkeys(turn.ahead) if n not in (*names, *received.tool_names)
+            )
+            names += itertools.islice(later, max(_MOST_ASKED - len(names), 0))
+            search = search if turn.need else {"names": names}
             calls = calls if turn.beside else []
             turn = replace(turn, calls=lacking if calls else wanted, need=None)
         if not self.respond:
@@ -196,8 +234,13 @@ class StandIn:
 
 
 class BedrockStandIn(StandIn):
+    has_responses = True
+
     def api(self, path, headers):
         """Or the refusal."""
+        is_signed = not self.strict or "/bedrock/aws4_request" in headers.get("authorization", "")
+        if path == "/openai/v1/responses" and is_signed and self.has_responses:
+            return apis.BedrockResponses
         if not (
             found := re.fullmatch(
                 r"/model/[^/]+/(converse|invoke)(-with-response)?(-stream)?", path
@@ -210,7 +253,7 @@ class BedrockStandIn(StandIn):
                     "The provided model doesn't support counting tokens.",
                 )
             return aws_error(404, "UnknownOperationException", path)
-        if self.strict and "/bedrock/aws4_request" not in headers.get("authorization", ""):
+        if not is_signed:
             return aws_error(403, "AccessDeniedException", "the request is not signed")
         return apis.Converse if found[1] == "converse" else apis.Invoke
 

@@ -26,6 +26,8 @@ class Turn:
     """Calls its tools whether they are shown or not."""
     beside: bool = False
     """Where tools are loaded by name: makes the calls that it can beside its search."""
+    ahead: tuple = ()
+    """The tools that it will need next, which it asks for along with one that it lacks."""
     pause: object = None
     """Called with each event of a stream before it is sent. It may wait, or raise Cut or Fail."""
     stop: str | None = None
@@ -123,7 +125,8 @@ def completion(said, model):
         ]
     total, output = sum(said.usage.values()), said.usage["outputTokens"]
     usage = {"prompt_tokens": total - output, "completion_tokens": output, "total_tokens": total}
-    details = {"cached_tokens": said.usage["cacheReadInputTokens"]}
+    read = said.usage.get("cacheReadInputTokens")
+    details = None if read is None else {"cached_tokens": read}
     finish = _CHAT_STOPS.get(said.stop) or ("tool_calls" if said.calls else "stop")
     return {
         "id": "chatcmpl-1",

@@ -3,6 +3,7 @@
 Where a service lacks the client's protocol, "direct" is a gateway that only translates.
 """
 
+import json
 import random
 import threading
 from collections import Counter
@@ -12,7 +13,7 @@ from dataclasses import dataclass, field, replace
 import httpx2
 
 from tests.support.histories import PROTOCOLS, Part
-from tests.support.samples import NAMES, REFUND, TOOLS, function
+from tests.support.samples import FUNCTIONS, NAMES, REFUND, TOOLS, example_of, function
 from tests.support.standins import throttled
 from tests.support.turns import Cut, Fail, Turn
 
@@ -29,6 +30,12 @@ MODELS = {
     "anthropic": [*["claude-haiku-5-5"] * 2, "claude-sonnet-5-5", "claude-sonnet-4-6"],
     "openai": [*["gpt-5.4"] * 2, "gpt-5.6-terra", "o3"],
 }
+OTHER_MODELS = {
+    ("bedrock", "list"): ["deepseek.v3.2", "us.amazon.nova-pro-v1:0", "qwen.qwen3-32b-v1:0"],
+    ("openai", "list"): [*["deepseek-v3.2"] * 2, "mistral-large-3", "glm-5.3"],
+    ("openai", "call_tool"): [*["glm-5.3"] * 2, "gemini-3.5-flash", "gpt-5.4", "deepseek-v3.2"],
+}
+"""Claude is given `call_tool` by a service that refuses its own carriers."""
 NATIVE = {
     "bedrock": ("converse", "invoke"),
     "anthropic": ("messages",),
@@ -40,6 +47,7 @@ MOVES = {
     **{"restart": 0.3, "change_replica": 3, "store_fault": 1, "upstream_fault": 1},
     **{"own_words": 1, "begin": 1, "lose_store": 0.1},
 }
+_ARGUMENTS = {fields["name"]: example_of(fields["parameters"]) for fields in FUNCTIONS}
 _STOP_HERE, _SIGNED = "Stop-", "AWS4-HMAC-SHA256 Credential=test/1/us-east-1/bedrock/aws4_request"
 
 
@@ -76,7 +84,7 @@ class Outcome:
 class World:
     """`gateway` starts one on the store of a given name, and `store_fault` breaks a later call."""
 
-    def __init__(self, seed, upstream, service, gateway, store_fault, clock):
+    def __init__(self, seed, upstream, service, gateway, store_fault, clock, carrier=None):
         self.random, self.upstream, self.service = random.Random(seed), upstream, service
         self._gateway, self._store_fault, self._clock = gateway, store_fault, clock
         self.seed, self.log, self.steps, self.checked = seed, [], 0, Counter()
@@ -87,6 +95,12 @@ class World:
         service.reissues, service.fragment = True, len(_STOP_HERE)
         self._differs = self.random.choice(["system", "catalog"])
         self._loading = "--loading", self.random.choice(["auto", "append"])
+        self._models = OTHER_MODELS.get((upstream, carrier)) or MODELS[upstream]
+        if carrier:
+            service.refuses, service.owner = ["defer_loading"], "vllm"
+            service.dispatches = self._dispatched
+        if carrier == "list":
+            self._loading = "--loading", "append"
         self._conversations = [self._new(user) for user in USERS]
 
     def play(self, moves):
@@ -101,6 +115,18 @@ class World:
                 self.log.append(f"{move}:{self._conversations.index(conversation)}")
                 getattr(self, move)(conversation)
 
+    def _dispatched(self, received, name, arguments):
+        """Each habit that can be read."""
+        dispatcher, usual = received.dispatched(name, arguments)
+        return self.random.choice(
+            [
+                *[(dispatcher, usual)] * 4,
+                (name, arguments),
+                (dispatcher, {"name": name, "arguments": json.dumps(arguments)}),
+                (dispatcher, {"name": dispatcher, "arguments": usual}),
+            ]
+        )
+
     def _started(self):
         running = self._stack.enter_context(ExitStack())
         return running, running.enter_context(self._gateway(str(self._store), *self._loading))
@@ -111,7 +137,7 @@ class World:
         ]
         protocol = self.random.choice([*kinds, *NATIVE[self.upstream]])
         opening = [("user", self.random.choice(["hi", "hi", REFUND]))]
-        return Conversation(user, protocol, MODELS[self.upstream][0], opening, opening)
+        return Conversation(user, protocol, self._models[0], opening, opening)
 
     # What users do.
 
@@ -209,7 +235,7 @@ class World:
             conversation.direct = direct + (conversation.direct[cut:] or [("user", "Go on")])
 
     def switch_model(self, conversation):
-        conversation.model = self.random.choice(MODELS[self.upstream])
+        conversation.model = self.random.choice(self._models)
 
     # What happens to them.
 
@@ -245,6 +271,7 @@ class World:
     # One request, both ways.
 
     def _step(self, conversation, turn, searches=0, stops=False):
+        turn = replace(turn, calls=[(name, _ARGUMENTS[name]) for name in turn.calls])
         streams = stops or self.random.random() < 0.5
         if not (outcomes := self._both(conversation, turn, streams, searches, stops)):
             return
@@ -283,7 +310,7 @@ class World:
             return None  # Only the store knew which response holds the end of a streamed answer.
         assert ours.parts is not None, f"{ours.error}\n{context}"
         assert any(p.kind == "call" for p in ours.parts) == bool(turn.calls), context
-        assert "find_tools" not in str(ours.parts), context
+        assert not any(name in str(ours.parts) for name in ("find_tools", "call_tool")), context
         held = Counter(
             part.text
             for kind, parts in conversation.ours
@@ -323,6 +350,7 @@ class World:
             assert not leaked, f"{leaked} in a prompt of {user}'s: seed {self.seed} {self.log}"
             self.checked["hidden searches"] += prompt.count(f"secret of {user}")
             self.checked["appended calls"] += bool(received.finder)
+            self.checked["dispatcher calls"] += bool(received.dispatcher)
         if outcome.parts is not None:
             outcome.thoughts = Counter(service.last.api.thoughts_read())
         return outcome

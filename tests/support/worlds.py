@@ -15,6 +15,10 @@ from tests.support.world import World
 from toolmask.stores.sqlite import SqliteStore
 
 SERVICES = {"bedrock": BedrockStandIn, "anthropic": AnthropicStandIn, "openai": OpenAIStandIn}
+OTHER_CARRIERS = [
+    *((upstream, "call_tool") for upstream in SERVICES),
+    *((upstream, "list") for upstream in ("bedrock", "openai")),
+]
 
 
 class _Countdown:
@@ -43,7 +47,7 @@ def _breaking(method, countdown):
 
 
 @contextmanager
-def world(seed, upstream, emulator=None):
+def world(seed, upstream, emulator=None, carrier=None):
     """Its store is DynamoDB if the emulator's URL is given, and else SQLite."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
@@ -70,4 +74,4 @@ def world(seed, upstream, emulator=None):
             options = "--upstream", url, "--control", "0", *store(name), *options
             return running(*options, clock=clock, waits=PATIENT | {"hold": 0.02})
 
-        yield World(seed, upstream, service, gateway, countdown.set, clock)
+        yield World(seed, upstream, service, gateway, countdown.set, clock, carrier)

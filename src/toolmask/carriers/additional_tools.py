@@ -11,12 +11,13 @@ from toolmask.core.tool import Names
 
 class AdditionalTools(Appending):
     name, protocols = "additional_tools", ("responses",)
+    stores_definitions = True
 
     def can_begin(self, situation: Situation) -> bool:
         """Listing a chosen tool would change the shared prefix for this one request."""
         return not situation.demands.chosen or bool(situation.demands.continues)
 
-    def listed(self, mask: Mask, chosen: Names) -> Iterable[str]:
+    def listed(self, mask: Mask, situation: Situation, chosen: Names) -> Iterable[str]:
         """An added tool cannot be chosen by name, so a chosen one is listed for this request."""
         return (*mask.front, *chosen)
 

@@ -3,10 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from toolmask.carriers.base import Carrier, Footprint, ListPolicy
-from toolmask.carriers.finder import FINDER_TOKENS, SEARCH_TOKENS, loader
+from toolmask.carriers.finder import SEARCH_TOKENS, aliased, loader, loader_tokens
 from toolmask.core.actions import (
     MOST_CALLS,
     Action,
@@ -18,14 +17,14 @@ from toolmask.core.actions import (
     Stand,
     State,
 )
+from toolmask.core.dispatcher import DISPATCHER
 from toolmask.core.errors import Fault
 from toolmask.core.layout import Layout, Round
 from toolmask.core.messages import Turn
 from toolmask.core.offer import Additions, Load, Offer
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.situation import Mask, Situation
-from toolmask.core.tokens import BYTES_PER_TOKEN
-from toolmask.core.tool import Names, ToolSet, alias
+from toolmask.core.tool import Names, ToolSet
 
 ADDITION_TOKENS = 25
 """What loading a tool adds, beside its definition."""
@@ -36,20 +35,21 @@ _MOST_ROUNDS = 8  # A search costs little here, and giving up costs much.
 class Appending(Carrier):
     """A subclass has a name, and says which turns load a tool."""
 
+    is_native, next_best = True, DISPATCHER
     betas: tuple[str, ...] = ()
 
     @abstractmethod
     def turns(self, load: Load) -> Iterable[Turn]:
         """Gives the turns before one round: the results of the last, and whatever loads tools."""
 
-    def listed(self, mask: Mask, chosen: Names) -> Iterable[str]:
+    def listed(self, mask: Mask, situation: Situation, chosen: Names) -> Iterable[str]:
         """Gives the tools that stand in the request's own list."""
         return mask.front
 
     def footprint(self, mask: Mask, situation: Situation) -> Footprint:
         layout, tools = _layout(mask), situation.tools
         searches = sum(len(each.rounds) - 1 for each in layout.past) + len(layout.rounds[1:])
-        finder = 2 * FINDER_TOKENS + len(layout.index) // BYTES_PER_TOKEN
+        finder = loader_tokens(layout.index)
         added = searches * SEARCH_TOKENS + (len(mask.names) - len(layout.front)) * ADDITION_TOKENS
         new = tools.known(layout.rounds[-1].loaded) if layout.rounds else ()
         return Footprint(
@@ -70,8 +70,10 @@ class Appending(Carrier):
         # A translation would leave out the tools that are not allowed, and so change the prefix.
         is_ours = is_stored or (is_translated and demands.is_restricted)
         return Offer(
-            listed=tools.in_order(self.listed(mask, () if is_ours else demands.chosen)),
-            finder=loader(layout.finder, _aliased(layout.index) if is_translated else layout.index),
+            listed=tools.in_order(
+                self.listed(mask, state.situation, () if is_ours else demands.chosen)
+            ),
+            finder=loader(layout.finder, aliased(layout.index) if is_translated else layout.index),
             additions=Additions(layout, self.turns, self.defers, self.betas),
             checked=set(tools.names).difference(mask.names),
             allowed=demands.chosen if is_ours else None,
@@ -83,13 +85,14 @@ class Appending(Carrier):
 
     def after_answer(self, policy: ListPolicy, state: State, answered: Answered) -> Action:
         layout, tools, shown = _layout(state.mask), state.situation.tools, set(state.mask.names)
-        rounds = (*layout.rounds[:-1], replace(layout.rounds[-1], blocks=answered.blocks))
+        last = replace(layout.rounds[-1], blocks=answered.blocks, written=answered.written)
+        rounds = (*layout.rounds[:-1], last)
         if not answered.refused or answered.is_final:
             mask = replace(state.mask, layout=replace(layout, rounds=rounds))
             return Stand(replace(state, mask=mask), tools.in_order(answered.found))
         state = replace(state, recoveries=state.recoveries + 1)
         if answered.sees_nothing or state.answers >= _MOST_ROUNDS:
-            return _with_all_tools(state, "ignored" if answered.sees_nothing else "spent")
+            return given_up(state, "ignored" if answered.sees_nothing else "spent")
         if state.answers >= MOST_CALLS - 1 and shown.issuperset(answered.refused):
             return GiveUp()  # It has the definitions, and still does not keep to them.
         # The client's own request would cost the model its reasoning, so all tools are tried first.
@@ -105,12 +108,13 @@ class Appending(Carrier):
         if failed.fault is Fault.TOO_LONG and is_bound and len(layout.rounds) == 1:
             needed = tuple(name for name in ahead if name in situation.demands.chosen)
             if needed != ahead:  # Loading less ahead costs no reasoning.
-                return Again(replace(state, mask=masked(layout, situation.tools, Round(needed))))
+                less = replace(layout.rounds[0], loaded=needed)
+                return Again(replace(state, mask=masked(layout, situation.tools, less)))
         if failed.fault is Fault.TOO_LONG or failed.is_unsent:
-            return _with_all_tools(state, "unfit")
+            return given_up(state, "unfit")
         # The service may break on what we added. But it may be down, which is worth no reasoning.
         is_broken = failed.status == 500 and not is_bound
-        return _with_all_tools(state, "refused") if failed.is_refusal or is_broken else None
+        return given_up(state, "refused") if failed.is_refusal or is_broken else None
 
 
 def masked(layout: Layout, tools: ToolSet, *rounds: Round) -> Mask:
@@ -124,11 +128,8 @@ def _layout(mask: Mask) -> Layout:
     return mask.layout
 
 
-def _with_all_tools(state: State, why: Fallback) -> Again:
+def given_up(state: State, why: Fallback) -> Again:
+    """Sends the client's own request in place of the carrier's."""
     mask = Mask(state.situation.tools.names, Reason.FALLBACK)
-    return Again(replace(state, mask=mask, fallback=why, answers=min(state.answers, 1)))
-
-
-@lru_cache(maxsize=32)
-def _aliased(index: str) -> str:
-    return ", ".join(name if "*" in name else alias(name) for name in index.split(", "))
+    failed = (*state.failed, (_layout(state.mask).carrier, why))
+    return Again(replace(state, mask=mask, failed=failed, answers=min(state.answers, 1)))

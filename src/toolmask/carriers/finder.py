@@ -3,9 +3,12 @@
 Stored layouts are replayed with these words, so a change of them voids signed reasoning.
 """
 
+from functools import lru_cache
+
 from toolmask.core.messages import Call, Definition
 from toolmask.core.shapes import json_object
-from toolmask.core.tool import Names, ToolSet
+from toolmask.core.tokens import BYTES_PER_TOKEN
+from toolmask.core.tool import Names, ToolSet, alias
 
 FINDER = "find_tools"
 FINDER_TOKENS = 90
@@ -14,9 +17,8 @@ SEARCH_TOKENS = 120
 """What a model writes to call it, thinking included."""
 
 
-def finder_name(tools: ToolSet) -> str:
-    """Gives a name that is none of the caller's own."""
-    name = FINDER
+def unused_name(name: str, tools: ToolSet) -> str:
+    """Gives a name for a tool of ours that is none of the caller's own."""
     while name in tools.by_name:
         name += "_2"
     return name
@@ -43,6 +45,16 @@ def loader(name: str, index: str) -> Definition:
     names = {"type": "array", "items": {"type": "string"}, "description": "Tools to load."}
     need = {"type": "string", "description": "What the tool should do, if no name fits."}
     return Definition(name, text, {"type": "object", "properties": {"names": names, "need": need}})
+
+
+def loader_tokens(index: str) -> int:
+    return 2 * FINDER_TOKENS + len(index) // BYTES_PER_TOKEN
+
+
+@lru_cache(maxsize=32)
+def aliased(index: str) -> str:
+    """Gives the names as they are after a translation."""
+    return ", ".join(name if "*" in name else alias(name) for name in index.split(", "))
 
 
 def asked_for(search: Call) -> tuple[list[str], str]:

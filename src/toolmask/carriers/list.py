@@ -3,18 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolmask.carriers.base import Carrier, Footprint, ListPolicy
-from toolmask.carriers.finder import FINDER_TOKENS, finder_name, searcher
+from toolmask.carriers.base import Carrier, Footprint, ListPolicy, Sharing
+from toolmask.carriers.finder import (
+    FINDER,
+    FINDER_TOKENS,
+    aliased,
+    loader,
+    loader_tokens,
+    searcher,
+    unused_name,
+)
 from toolmask.core.actions import MOST_CALLS, Action, Again, Answered, Failed, GiveUp, Stand, State
 from toolmask.core.errors import Fault
 from toolmask.core.offer import Offer
-from toolmask.core.selection import Selection
+from toolmask.core.selection import Reason, Selection
 from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
 
 
 class List(Carrier):
-    name, loads_by_name = "list", False
+    name = "list"
+
+    def loads_by_name(self, mask: Mask) -> bool:
+        return bool(mask.directory)
 
     def foreseen(self, mask: Mask, situation: Situation) -> Sequence[str]:
         return situation.selection.names
@@ -23,9 +34,11 @@ class List(Carrier):
         tools = situation.tools
         past = situation.past
         is_whole = situation.tools.is_whole(mask.names)
-        size = tools.tokens if is_whole else tools.size(mask.names) + FINDER_TOKENS
+        shared = loader_tokens(mask.directory) if mask.directory and not is_whole else 0
+        size = tools.tokens if is_whole else tools.size(mask.names) + (shared or FINDER_TOKENS)
         is_kept = bool(past.previous and past.previous.shown == mask.names and not past.layout)
-        return Footprint(size, size, mask.names, "client's" if is_whole else "own", is_kept)
+        sharing: Sharing = "client's" if is_whole else "own"
+        return Footprint(size, size, mask.names, sharing, is_kept, shared=shared)
 
     def offer(self, policy: ListPolicy, state: State, is_translated: bool) -> Offer:
         situation, mask, tools = state.situation, state.mask, state.situation.tools
@@ -36,12 +49,22 @@ class List(Carrier):
         if situation.demands.is_restricted or not (state.may_repeat and mask.has_finder):
             return Offer(mask.names)
         hidden = set(tools.names).difference(mask.names)
-        return Offer(mask.names, searcher(finder_name(tools), mask.index), checked=hidden)
+        name, names = unused_name(FINDER, tools), mask.directory
+        if situation.profile.searches is False:
+            return Offer(mask.names, checked=hidden)
+        if not names:
+            return Offer(mask.names, searcher(name, mask.index), checked=hidden)
+        finder = loader(name, aliased(names) if is_translated else names)
+        is_trial = mask.reason is Reason.TRIAL
+        return Offer(mask.names, finder, finder_leads=True, checked=hidden, is_trial=is_trial)
 
     def found(self, policy: ListPolicy, search: Selection, hidden: list[str]) -> Sequence[str]:
         return policy.search_results(search, hidden)
 
     def after_answer(self, policy: ListPolicy, state: State, answered: Answered) -> Action:
+        has_searched = unused_name(FINDER, state.situation.tools) in answered.refused
+        if state.mask.reason is Reason.TRIAL and not (answered.found and has_searched):
+            return _without_trial(state)
         if answered.is_malformed and not answered.refused:
             more = state.situation.with_next_best(state.mask.names)
             return _widened(policy, replace(state, has_retried_malformed=True), more)
@@ -50,16 +73,25 @@ class List(Carrier):
         return _widened(policy, state, answered.found) if state.may_repeat else GiveUp()
 
     def after_failure(self, policy: ListPolicy, state: State, failed: Failed) -> Again | None:
+        if state.mask.reason is Reason.TRIAL and failed.is_refusal:
+            return _without_trial(state)
         shorter = failed.fault is Fault.TOO_LONG and policy.narrower(state.situation, state.mask)
         return Again(replace(state, situation=shorter[0], mask=shorter[1])) if shorter else None
+
+
+def _without_trial(state: State) -> Again:
+    return Again(replace(state, mask=Mask(state.situation.tools.names, Reason.ALL_CHEAPER)))
 
 
 def _widened(policy: ListPolicy, state: State, found: Names) -> Again:
     tools, mask = state.situation.tools, state.mask
     is_last = state.calls >= MOST_CALLS - 1
-    shows_all = is_last or state.answers > 1
+    is_served = bool(mask.directory) and not set(found).issubset(mask.names)
+    shows_all = is_last or (state.answers > 1 and not is_served)
     if not (tools.is_whole(mask.names) or state.situation.demands.is_restricted):
-        mask = policy.wider(state.situation, tools.names if shows_all else mask.names, found)
+        mask = policy.wider(
+            state.situation, replace(mask, names=tools.names) if shows_all else mask, found
+        )
         state = replace(state, mask=mask, recoveries=state.recoveries + 1)
     # An index is of no use without the means to fetch from it.
     return Again(replace(state, may_repeat=not shows_all or (bool(mask.index) and not is_last)))

@@ -2,6 +2,7 @@
 
 from toolmask.carriers.additional_tools import AdditionalTools
 from toolmask.carriers.base import Carrier, Footprint
+from toolmask.carriers.call_tool import CallTool
 from toolmask.carriers.list import List
 from toolmask.carriers.tool_addition import ToolAddition
 from toolmask.carriers.tool_reference import ToolReference
@@ -10,7 +11,7 @@ from toolmask.core.situation import Mask, Situation
 LIST = List()
 """Every model can take this one, so it serves wherever no other does."""
 CARRIERS: dict[str, Carrier] = {
-    each.name: each for each in (ToolAddition(), ToolReference(), AdditionalTools())
+    each.name: each for each in (ToolAddition(), ToolReference(), AdditionalTools(), CallTool())
 }
 
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from toolmask.core.dispatcher import Written
 from toolmask.core.errors import Fault
 from toolmask.core.layout import Block
 from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
 
 MOST_CALLS = 4
-Fallback = Literal["unfit", "refused", "ignored", "spent"]
+Fallback = Literal["unfit", "refused", "ignored", "spent", "misused"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +29,19 @@ class State:
     recoveries: int = 0
     stream_retries: int = 0
     has_retried_malformed: bool = False
-    fallback: Fallback | None = None
-    """Why the client's own request has taken the place of an appended one."""
+    misuses: int = 0
+    failed: tuple[tuple[str, Fallback], ...] = ()
+    """The carriers that have been given up in this request, each with the reason."""
+
+    @property
+    def fallback(self) -> Fallback | None:
+        """Tells why a list, or the client's own request, has taken the place of appending."""
+        return self.failed[-1][1] if self.failed and not self.mask.layout else None
+
+    @property
+    def faults(self) -> dict[str, Fallback]:
+        """Gives the carriers that have failed. One that could not be sent has not."""
+        return {carrier: why for carrier, why in self.failed if why != "unfit"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,7 @@ class Answered:
     is_malformed: bool = False
     blocks: tuple[Block, ...] = ()
     """Where tools are appended: the answer's outline, if part of it is hidden."""
+    written: tuple[Written, ...] = ()
     sees_nothing: bool = False
     """Whether it keeps asking for what has been loaded, as if the service had passed it over."""
 
@@ -56,6 +69,8 @@ class Failed:
     """Whether the client has any part of this answer."""
     is_refusal: bool = False
     """Whether the service found fault with the request, or answered what we cannot read."""
+    blames_carrier: bool = False
+    """Whether the refusal names what we added, or the carrier has been refused before."""
     is_unsent: bool = False
     """Whether the request could not be written in this way."""
     status: int = 0

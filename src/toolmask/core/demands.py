@@ -20,6 +20,8 @@ class Demands:
     has_several_choices: bool = False
     thinking: Thinking = "default"
     has_signed_thinking: bool = False
+    is_screened: bool = False
+    """A guardrail reads what the user says."""
     asks_for_summary: bool = False
     """The service is to compact the history in place of answering."""
     is_closed: bool = False

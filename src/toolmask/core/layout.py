@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from toolmask.core.dispatcher import Dispatcher, Written
 from toolmask.core.json_data import Json
 from toolmask.core.tool import Names
 
@@ -33,6 +34,9 @@ class Round:
     """There are none if the client got its whole answer."""
     reminds: bool = True
     """Whether a system message that lasts for one turn is repeated after our own results."""
+    only: Names = ()
+    """The model was told that it may call only these, since the service could not see to that."""
+    written: tuple[Written, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +64,8 @@ class Layout:
     past: tuple[Insertion, ...] = ()
     rounds: tuple[Round, ...] = ()
     """These belong to the request that is being answered."""
+    dispatcher: Dispatcher | None = None
+    """The loaded tools are called through it, if there is one."""
 
     def after(self, insertion: Insertion) -> "Layout":
         """Gives the layout that is left once the current request has its answer."""

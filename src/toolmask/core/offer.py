@@ -38,11 +38,17 @@ class Offer:
 
     listed: Names | None = None
     finder: Definition | None = None
+    finder_leads: bool = False
+    """It stands first in the list, where the tools after it do not void its cache."""
     additions: Additions | None = None
     checked: Collection[str] = ()
     """The tools whose arguments the model could only guess, so that its calls must be checked."""
     allowed: Names | None = None
     """The only tools that may be called, if the gateway sees to that in place of the service."""
+    is_trial: bool = False
+    """Unless the model searches, its answer is thrown away. So none of it may go out."""
+    forced: str = ""
+    """The tool that the tool choice is then to name."""
     hint: str = ""
 
 

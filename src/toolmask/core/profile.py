@@ -9,6 +9,7 @@ class ModelProfile:
     """Describes a model. The defaults err toward leaving a request as it is."""
 
     is_known: bool = False
+    is_claude: bool = False
     input_price: float | None = None
     output_price: float | None = None
     long_prompt_tokens: int | None = None
@@ -18,10 +19,13 @@ class ModelProfile:
     cache_read: float = 0.1
     cache_write: float = 1.0
     cache_minimum: int = 1024
+    cache_maximum: int | None = None
     cache_seconds: int = 300
-    cache_points: Literal["none", "text", "anywhere"] = "none"
+    cache_points: Literal["none", "system", "text", "anywhere"] = "none"
 
-    carrier: str = "none"
+    carrier: str = "list"
+    searches: bool | None = None
+    text_arguments: bool = False
 
     max_tokens: int | None = None
     thinking: Literal["none", "budget", "optional", "always", "effort"] = "none"
@@ -35,8 +39,13 @@ class ModelProfile:
     media_in_results: bool = False
 
     @property
-    def is_claude(self) -> bool:
-        return self.binds_thinking is not None
+    def has_cache(self) -> bool:
+        return self.cache_read < 1
+
+    @property
+    def caches_unasked(self) -> bool:
+        """Tells whether any start of a prompt is cached, if it has a cache, with no point."""
+        return self.cache_points == "none"
 
     @property
     def output_factor(self) -> float:
@@ -53,8 +62,9 @@ class ModelProfile:
         """Gives a prompt's cost in plain input tokens, if all but its cached start is written."""
         if tokens < self.cache_minimum:
             return tokens
-        cached = cached if cached >= self.cache_minimum else 0
-        return self.cache_read * cached + self.cache_write * (tokens - cached)
+        kept = min(tokens, self.cache_maximum or tokens)
+        read = min(cached, kept) if cached >= self.cache_minimum else 0
+        return self.cache_read * read + self.cache_write * (kept - read) + tokens - kept
 
     def surcharge(self, prompt_tokens: int) -> float:
         """Gives how many times more each token of a prompt this long costs."""

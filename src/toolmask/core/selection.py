@@ -40,6 +40,7 @@ class Reason(StrEnum):
     KEPT_LIST = "kept list"
     SIGNED_THINKING = "signed thinking"
     CAPPED = "capped"
+    TRIAL = "trial"
     RECOVERY = "recovery"
     AFTER_FAILURE = "after failure"
     INDEX = "index"

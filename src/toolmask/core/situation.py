@@ -89,8 +89,13 @@ class Situation:
     @property
     def must_open_with_thinking(self) -> bool:
         asks = self.profile.thinking == "budget" and self.demands.thinking in ("budget", "effort")
+        return asks and self.follows_user
+
+    @property
+    def follows_user(self) -> bool:
+        """Tells whether the model is to answer a message of the user's, and not results."""
         speakers = (m.role for m in reversed(self.conversation.messages) if m.role != "system")
-        return asks and next(speakers, "") == "user"
+        return next(speakers, "") == "user"
 
     def best(self, count: int) -> list[str]:
         return [name for name, _ in self.selection.ranking[:count]]
@@ -111,6 +116,8 @@ class Mask:
     layout: Layout | None = None
     """What has been added to the conversation. It names the carrier; a plain list has none."""
     has_finder: bool = True
+    directory: str = ""
+    """The names of all tools, from which a plain list's `find_tools` can load."""
 
     @property
     def front(self) -> Names:

@@ -34,6 +34,8 @@ class Step:
     answer_id: str = ""
     """It names the last model call's answer, where the service keeps its answers."""
     request_id: str = ""
+    asked: Names = ()
+    """Tools that the model has asked for, which a list that is chosen anew must keep."""
     sealed: bytes = b""
     """The layout, in a step of format 3."""
 

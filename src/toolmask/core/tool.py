@@ -34,6 +34,10 @@ def alias(name: str) -> str:
     return f"{readable}_{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
 
 
+def unique(*groups: Iterable[str]) -> Names:
+    return tuple(dict.fromkeys(name for group in groups for name in group))
+
+
 def server_of(name: str) -> str:
     """Gives the MCP server in `server__tool` or `mcp__server__tool`, or else nothing."""
     return name.removeprefix("mcp__").rpartition("__")[0]
@@ -47,6 +51,7 @@ class ToolSet:
         self.names: Names = tuple(self.by_name)
         self.tokens = sum(tool.tokens for tool in self.by_name.values())
         self.smallest = min((tool.tokens for tool in self.by_name.values()), default=0)
+        self.taking_text: Names = tuple(n for n, tool in self.by_name.items() if tool.takes_text)
         self.digest = digest
         self.even_odds = tuple((name, 1 / len(self.names)) for name in self.names)
         self._places = {name: place for place, name in enumerate(self.names)}

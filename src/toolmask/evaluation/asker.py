@@ -21,6 +21,7 @@ from toolmask.gateway.delivery import WholeDelivery
 from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.live_releases import LiveReleases
 from toolmask.gateway.models import Models
+from toolmask.gateway.observations import Observations
 from toolmask.gateway.planner import Planner
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
@@ -96,12 +97,13 @@ class _Asker:
         self._model = model
         self._fields = asking_fields(model, settings.upstream != "bedrock") | asking.request
         self._selector = Withholding(arm.selector)
+        store, guarded = MemoryStore(1, time.time), CircuitBreaker(waits)
         planner = Planner(
             rules=arm.rules,
             releases=LiveReleases(lambda _: self._selector, None, waits),
             selector=lambda live: TimedSelector(live, _SELECT_SECONDS, waits),
             budgets=None,
-            sessions=Sessions(MemoryStore(1, time.time), 1, CircuitBreaker(waits), time.time),
+            sessions=Sessions(store, 1, guarded, time.time),
             learning=None,
             models=Models(Settings(profiles=settings.profiles), upstream),
             upstream=upstream,
@@ -109,6 +111,7 @@ class _Asker:
             routing=None,
             clock=time.time,
             suspensions=Suspensions(time.time),
+            observations=Observations(store, "", guarded, time.time),
         )
         self._gateway = Gateway(planner)
         quotes = arm.rules.encoding is Encoding.DEMONSTRATIONS

@@ -16,6 +16,7 @@ from toolmask.core.tool import Names
 from toolmask.evaluation.replay import Moment
 from toolmask.policy.account import Account
 from toolmask.policy.actions import next_action
+from toolmask.policy.lists import asked
 from toolmask.policy.policies import policy_for
 from toolmask.policy.rules import Policy, Rules
 
@@ -77,6 +78,7 @@ class _Run:
         # Here the timetable is known, where a gateway has to learn from the service what is cold.
         self._accounts: dict[object, Account] = defaultdict(partial(Account, is_alone))
         self._session: Session | None = None
+        self._has_searched = False
         self.tokens = self.calls = self.hits = self.extra_calls = 0
         self.plain = self.billed = self.dollars = 0.0
         self.tool_price = 0.0
@@ -86,6 +88,8 @@ class _Run:
         """Bills a request as if the model asked for each tool that it lacked, and found it."""
         recalled = Recalled(self._session if moment.situation.past.answers else None)
         situation = moment.recalling(recalled=recalled, now=now)
+        if self._has_searched and situation.profile.searches is None:  # As the gateway learns.
+            situation = replace(situation, profile=replace(situation.profile, searches=True))
         account, called = self._accounts[situation.model, situation.tools.digest], moment.called
         state = State(situation, first := self._policy.first(situation, account))
         missed, extra = tuple(name for name in called if name not in first.names), 0
@@ -101,13 +105,23 @@ class _Run:
         account.charge_baseline(situation)
         mask, digest = state.mask, situation.tools.digest
         step = Step(
-            0, "", called, mask.names, "", int(now), situation.model, mask.reason, setting=digest
+            0,
+            "",
+            called,
+            mask.names,
+            "",
+            int(now),
+            situation.model,
+            mask.reason,
+            setting=digest,
+            asked=asked(situation, first, mask, ()),
         )
         self._session = Session(
             step, mask.layout and mask.layout.after(Insertion(mask.rounds, "", 0, 0))
         )
         self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
         self.extra_calls += extra
+        self._has_searched |= bool(extra and first.directory)
         return Served(missed, extra, footprint(first, situation).sharing == "own")
 
     def _charge(self, state: State, account: Account, depth: CacheDepth, output: int) -> None:
@@ -129,9 +143,10 @@ class _Run:
 
 def _answered(state: State, called: Names) -> Answered:
     shown = set(state.mask.names)
-    if not state.may_repeat or not (missed := [name for name in called if name not in shown]):
+    can_ask = state.may_repeat and state.situation.profile.searches is not False
+    if not can_ask or not (missed := [name for name in called if name not in shown]):
         return Answered()
-    if carrier_of(state.mask).loads_by_name:
+    if carrier_of(state.mask).loads_by_name(state.mask):
         return Answered((FINDER,), tuple(missed))
     hidden = [name for name, _ in state.situation.selection.ranking if name not in shown]
     found = [*dict.fromkeys(missed + hidden)][: max(FOUND_TOOLS, len(missed))]

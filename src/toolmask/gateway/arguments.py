@@ -11,7 +11,7 @@ from typing import Any
 from toolmask.core.json_data import Json, compact_json
 from toolmask.core.shapes import json_object
 
-_SECONDS = 0.05
+_SECONDS, _LONGEST_FAULT = 0.05, 300
 _STEPS = 200
 """Keywords to apply, and one more for each character of the arguments."""
 # Leaving a keyword out can only let more pass, so long as none of these negates another. Patterns
@@ -25,17 +25,20 @@ _limits: ContextVar[tuple[float, Iterator[int]]] = ContextVar("limits")
 
 
 def fits(arguments: str, schema: Json) -> bool:
-    """Checks arguments against a schema. One that cannot be applied in time condemns nothing."""
+    return not misfit(arguments, schema)
+
+
+def misfit(arguments: str, schema: Json) -> str:
+    """Says how arguments break a schema. One that cannot be applied in time condemns nothing."""
     if (values := json_object(arguments)) is None:
-        return False
+        return "they are not a JSON object"
     validator = _validator()
     _limits.set((time.thread_time() + _SECONDS, count(_STEPS + len(arguments), -1)))
     try:
-        return bool(
-            validator(json.loads(compact_json(schema), object_hook=_tamed)).is_valid(values)
-        )
+        errors = validator(json.loads(compact_json(schema), object_hook=_tamed)).iter_errors(values)
+        return next((f"{e.json_path}: {e.message}"[:_LONGEST_FAULT] for e in errors), "")
     except Exception:
-        return True
+        return ""
 
 
 def _tamed(node: Json) -> Json:

@@ -10,10 +10,10 @@ from toolmask.gateway.model_loop import Attempt
 from toolmask.gateway.planner import Plan
 
 
-def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
-    """Gives the input tokens that the service reported for the first call, or 0."""
+def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> Usage | None:
+    """Gives the usage that the service reported for the first call."""
     if not attempts:
-        return 0
+        return None
     situation, account, first = plan.state.situation, plan.account, attempts[0].state.mask
     reported = [(attempt, used) for attempt in attempts if (used := _usage(plan, attempt))]
     added, previous = footprint(first, situation), situation.past.previous
@@ -23,7 +23,9 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     was_read = bool(reported) and (
         reported[0][1].cache_read_tokens > (added.leading + situation.prompt.system) / 4
     )
-    if reported:
+    # A missing count is not a zero.
+    counts_cache = bool(reported) and reported[0][0].counts_cache
+    if counts_cache:
         account.note_cache(first, situation, was_read)
     spent_before = account.spent
     prices = [account.charge(attempt.state.mask, situation) for attempt in attempts]
@@ -33,7 +35,7 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
         # Our sizes are estimates, so the baseline's are scaled by how far off ours were.
         estimated = footprint(final.state.mask, situation).tokens + situation.prompt.tokens
         scale = last.input_tokens / (estimated or 1) or 1
-        if is_common and (added.follows_previous or was_read):
+        if is_common and counts_cache and (added.follows_previous or was_read):
             searching = (used.output_tokens - last.output_tokens) * profile.output_factor
             account.spent += (_billed(used, profile) + searching) / scale - sum(prices)
         whole = round(scale * (situation.tools.tokens + situation.prompt.tokens))
@@ -43,7 +45,7 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
             else profile.dollars(scale * baseline, whole, last.output_tokens)
         )
         _enter(plan, used, last, otherwise or 0, record)
-    has_fallen_back = attempts[-1].state.fallback not in (None, "unfit")
+    has_fallen_back = bool(attempts[-1].state.faults)
     if has_fallen_back or (is_common and situation.past.is_lost):
         account.forgive(account.spent - spent_before - baseline, situation, has_fallen_back)
     # The service reports nothing for a call that was cut, but its prompt is billed all the same.
@@ -51,7 +53,7 @@ def settle(plan: Plan, attempts: Sequence[Attempt], record: Record) -> int:
     if cut and (cost := profile.dollars(cut, situation.prompt.tokens)) is not None:
         record.bill.cost_usd = round((record.bill.cost_usd or 0) + cost, 8)
         record.bill.cost_estimated = True
-    return reported[0][1].input_tokens if reported else 0
+    return reported[0][1] if reported else None
 
 
 def _enter(plan: Plan, used: Usage, last: Usage, baseline_dollars: float, record: Record) -> None:

@@ -12,19 +12,18 @@ _LEAST_HIDDEN, _BILLED_SHARE, _MOST_OVER = 0.8, 0.7, 1.7
 def check_carrier(
     suspensions: Suspensions, plan: Plan, outcome: FinalAnswer, first_tokens: int, record: Record
 ) -> None:
-    """A refusal counts only now that the client's own request has passed."""
+    """A refusal counts only now that another form of the request has passed."""
     situation, state = plan.state.situation, outcome.stand.state
-    if not (layout := plan.state.mask.layout) or state.fallback == "unfit":
-        return
     session, caller = plan.recalled.session, (plan.request.caller_key, situation.model)
     conversation = session.conversation if session else record.request_id
-    kin = [each.name for each in carriers_from(situation.profile.carrier)]
-    if state.fallback:
-        has_worked = not set(layout.loaded).isdisjoint(plan.request.conversation.calls)
-        # A refusal is free. An addition that is passed over is paid for, so no other is tried.
-        carriers = kin if state.fallback == "ignored" else [layout.carrier]
-        for carrier in () if state.fallback == "spent" and has_worked else carriers:
+    kin = [each.name for each in carriers_from(situation.profile.carrier) if each.is_native]
+    has_worked = not set(plan.state.mask.loaded).isdisjoint(plan.request.conversation.calls)
+    for failed, why in state.faults.items():
+        # A refusal is free. An addition that is passed over is paid for, so its like is not tried.
+        carriers = kin if why == "ignored" and failed in kin else [failed]
+        for carrier in () if why == "spent" and has_worked else carriers:
             suspensions.failed(*caller, carrier, "loading", conversation)
+    if not (layout := state.mask.layout):
         return
     if any(
         call.name in state.mask.names and call.name not in layout.front for call in outcome.calls

@@ -1,8 +1,8 @@
 """How the answer to a model call reaches the client, and how a whole one does."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, count
 from typing import Protocol
 
 from toolmask.core.errors import RequestError
@@ -51,7 +51,7 @@ class Delivery(Protocol):
         """Gives the answer that the client will have if the latest attempt stands."""
 
     def begin(self, guard: CallGuard) -> None:
-        """Starts a model call. Unless that appends, what is unsent of earlier ones is void."""
+        """Starts a model call. What is unsent of earlier ones is void, but after a search."""
 
     @property
     def ids(self) -> tuple[str, str]:
@@ -59,6 +59,9 @@ class Delivery(Protocol):
 
     async def receive(self, answering: UpstreamResponse, checkpoint: Checkpoint) -> Answer:
         """`checkpoint` is awaited before a stream gives out what a client may go on from."""
+
+    def rewrite(self, calls: Mapping[int, Call]) -> Sequence[Call]:
+        """Puts these calls in those places of the latest attempt's, and gives all of them."""
 
     async def keep(self, left_out: Sequence[Call]) -> None:
         """Keeps the latest attempt as a round of the answer, from which the next goes on."""
@@ -97,7 +100,7 @@ class WholeDelivery:
 
     def begin(self, guard: CallGuard) -> None:
         self._hides_text = guard.holds_text
-        self._rounds = self._rounds if guard.appends else []
+        self._rounds = self._rounds if guard.follows_search else []
         self._texts = [*self._texts[: len(self._rounds)], ""]
         self._signatures, self._calls = self._signatures[: len(self._rounds)], []
 
@@ -116,6 +119,14 @@ class WholeDelivery:
         self._calls = [replace(c, name=qualified(c.namespace, c.name)) for c in said.calls]
         return Answer(self._calls, said.stop, usage)
 
+    def rewrite(self, calls: Mapping[int, Call]) -> Sequence[Call]:
+        places, form = count(), self._call.protocol.calls
+        self.reply = form.changed(self.reply, lambda call: calls.get(next(places), call))
+        self.content = None
+        for place, call in calls.items():
+            self._calls[place] = replace(call, name=qualified(call.namespace, call.name))
+        return self._calls
+
     async def keep(self, left_out: Sequence[Call]) -> None:
         reply = (
             self._call.protocol.joiner.without_text(self.reply) if self._hides_text else self.reply
@@ -130,7 +141,7 @@ class WholeDelivery:
         call, reply = self._call, self.reply
         if self._rounds or left_out:
             replies = [*self._rounds, (reply, self._places(left_out))]
-            reply = call.protocol.joiner.joined(replies, call.model, call.body)
+            reply = call.protocol.joiner.joined(replies)
         if usage != call.protocol.joiner.usage_of(reply):
             reply = call.protocol.joiner.with_usage(reply, usage)
         self.reply, self.content = reply, self.content if reply is self.reply else None

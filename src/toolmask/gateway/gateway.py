@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from toolmask.core.keys import key_name
+from toolmask.core.model import Usage
 from toolmask.core.record import Record
 from toolmask.core.threads import in_thread
 from toolmask.gateway.bill import settle
@@ -17,6 +18,7 @@ from toolmask.gateway.model_loop import FinalAnswer, ModelLoop
 from toolmask.gateway.next_session import session_of
 from toolmask.gateway.planner import Plan, Planner
 from toolmask.gateway.request import ClientRequest
+from toolmask.gateway.sightings import sightings
 from toolmask.protocols.bridge import ModelCall
 from toolmask.protocols.catalogs import Catalogs
 
@@ -43,19 +45,26 @@ class Gateway:
                 outcome = await loop.until_answered()
         finally:
             plan = loop.plan
-            first_tokens = settle(plan, loop.attempts, record)
+            first = settle(plan, loop.attempts, record)
             if planner.budgets and record.bill.cost_usd:
                 await planner.budgets.add(request.agent, record.bill.cost_usd, record)
         planner.note_remedies(plan, outcome.bridge.call)
-        check_carrier(planner.suspensions, plan, outcome, first_tokens, record)
+        check_carrier(
+            planner.suspensions, plan, outcome, first.input_tokens if first else 0, record
+        )
         if request.history:  # Before the client has the end, and can send its next request.
-            await self._remember(plan, outcome, delivery, record)
+            await self._remember(plan, outcome, first, delivery, record)
         await delivery.finish(loop.usage, outcome.left_out)
         if outcome.calls and record.select_ms is not None:
             planner.selector(live).read(delivery.text.strip(), request.tools)
 
     async def _remember(
-        self, plan: Plan, outcome: FinalAnswer, delivery: Delivery, record: Record
+        self,
+        plan: Plan,
+        outcome: FinalAnswer,
+        first: Usage | None,
+        delivery: Delivery,
+        record: Record,
     ) -> None:
         request, planner, history = plan.request, self.planner, plan.request.history
         assert history is not None
@@ -69,6 +78,8 @@ class Gateway:
             planner.sessions.put(key_of(record.request_id), why)
 
         others: list[Callable[[], None]] = [explain]
+        for seen in sightings(plan, outcome, first):
+            others += planner.observations.note(request.agent, step.model, *seen)
         if planner.learning and not plan.state.situation.past.duplicate:  # A retry counts once.
             earlier = request.conversation.answers
             others += [planner.learning.counting(request.agent, request.tools, earlier, step.calls)]

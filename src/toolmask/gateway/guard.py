@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from toolmask.core.messages import Call
+from toolmask.core.shapes import json_object
 from toolmask.core.tool import NO_TOOLS, Tool, ToolSet
 from toolmask.gateway.arguments import fits
 
@@ -23,8 +24,14 @@ class CallGuard:
     checks_all: bool = False
     """Whether a malformed call would be tried again."""
     holds_text: bool = False
-    """Whether the text must be one JSON value, which a second attempt could not continue."""
+    """Whether a second attempt could not continue the text, as when it must be one JSON value."""
     appends: bool = False
+    follows_search: bool = False
+    """Whether the answer goes on from an earlier call's."""
+    dispatcher: str | None = None
+    """A call that still has this name once it has been read is of no use."""
+    lenient: Collection[str] = ()
+    """Tools whose arguments need not fit, if the model has been told and keeps to them."""
     allowed: Collection[str] | None = None
     """The only tools that may be called, if the service does not see to that."""
 
@@ -33,7 +40,7 @@ class CallGuard:
         return bool(self.finder or self.checked or self.checks_all)
 
     def suspects(self, name: str) -> bool:
-        is_listed = not name or name == self.finder or name in self.checked
+        is_listed = not name or name in (self.finder, self.dispatcher) or name in self.checked
         return self.checks_all or self.bars(name) or (self.is_active and is_listed)
 
     def bars(self, name: str) -> bool:
@@ -44,7 +51,11 @@ class CallGuard:
             return True
         if call.name in self.checked:
             return not _fits(call, self.tools.by_name[call.name])
-        return call.name == self.finder
+        return call.name in (self.finder, self.dispatcher)
+
+    def yields_to(self, call: Call) -> bool:
+        is_allowed = call.name in self.lenient and not self.bars(call.name)
+        return is_allowed and bool(json_object(call.arguments))
 
     def is_malformed(self, calls: Sequence[Call], text: str) -> bool:
         """No tool's name, arguments that do not fit, or a call that was written as text."""

@@ -4,14 +4,15 @@ import asyncio
 import logging
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 
-from toolmask.carriers.registry import footprint
+from toolmask.carriers.registry import carrier_of, footprint
 from toolmask.core.actions import Again, Answered, Failed, Stand, State
+from toolmask.core.dispatcher import Written
 from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.messages import Call
@@ -19,12 +20,14 @@ from toolmask.core.record import Record
 from toolmask.core.session import HeldAnswer
 from toolmask.core.threads import in_thread
 from toolmask.gateway.delivery import Answer, Delivery
+from toolmask.gateway.dispatched import unwrapped
 from toolmask.gateway.next_session import session_of
 from toolmask.gateway.planner import Plan, Planner
 from toolmask.gateway.prepared_call import PreparedCall, prepare
 from toolmask.gateway.searches import Searches, result_text
 from toolmask.policy.actions import checks_every_call, next_action
 from toolmask.protocols.bridge import Bridge
+from toolmask.protocols.errors import names_addition
 from toolmask.protocols.reply_bridge import ReplyBridge
 
 _log = logging.getLogger("toolmask")
@@ -38,6 +41,7 @@ class Attempt:
     state: State
     usage: Json = field(default_factory=dict)
     is_cut: bool = False
+    counts_cache: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +52,7 @@ class FinalAnswer:
     calls: Sequence[Call]
     """The client gets these calls."""
     left_out: Sequence[Call]
+    searched_for: Collection[str]
 
 
 class ModelLoop:
@@ -83,11 +88,16 @@ class ModelLoop:
                 if error.fault is Fault.STALE_THINKING:
                     action = await self._afresh(action.state)
             else:
+                written: tuple[Written, ...] = ()
+                if prepared.guard.dispatcher:
+                    prepared, answer, written = unwrapped(state, prepared, answer, self._delivery)
                 answered, refused = await self._answered(state, prepared, answer)
+                answered = replace(answered, written=written)
                 action = next_action(policy, state, answered)
                 if isinstance(action, Stand):
                     kept = [call for call in answer.calls if call not in refused]
-                    return FinalAnswer(action, prepared.bridge, self._replies, kept, refused)
+                    found = self._searches.searched_for
+                    return FinalAnswer(action, prepared.bridge, self._replies, kept, refused, found)
                 if not isinstance(action, Again):
                     message = f"the model's arguments for {refused[0].name} do not fit its schema"
                     raise RequestError(424, message)
@@ -142,7 +152,7 @@ class ModelLoop:
             if not (error.may_be_billed or self._delivery.has_spoken):
                 self.attempts.pop()
             raise
-        self.attempts[-1] = Attempt(state, answer.usage)
+        self.attempts[-1] = Attempt(state, answer.usage, counts_cache=self._replies.counts_cache)
         return answer
 
     def _note(self, state: State, bridge: Bridge) -> None:
@@ -155,8 +165,9 @@ class ModelLoop:
         record.loop.dropped_fields = bridge.dropped
         is_dropped = bridge.call.drops_stale_thinking and not plan.call.drops_stale_thinking
         record.loop.thinking_dropped = is_dropped or None
-        record.loop.carrier_fallback = None if state.fallback == "unfit" else state.fallback
-        record.loop.carrier = mask.layout.carrier if mask.layout else None
+        record.loop.carrier_fallback = [None, *state.faults.values()][-1]
+        is_hiding = footprint(mask, state.situation).sharing != "client's"
+        record.loop.carrier = carrier_of(mask).name if is_hiding else None
         record.loop.tools_loaded = sum(len(r.loaded) for r in mask.rounds) if mask.rounds else None
 
     def _failed(
@@ -173,12 +184,15 @@ class ModelLoop:
             and error.verbatim.status == 200
             and error.verbatim.frame_name is None
         )
+        caller, model = self.plan.request.caller_key, state.situation.model
         return Failed(
             fault=error.fault,
             is_curable=error.fault in prepared.curable,
             has_spoken=self._delivery.has_spoken,
             is_refusal=is_garbled
             or (error.status in _REFUSALS and error.fault is not Fault.TOO_LONG),
+            blames_carrier=names_addition(error)
+            or self._planner.suspensions.has_failed(caller, model, carrier_of(state.mask).name),
             status=error.status,
             has_status=self._delivery.has_status,
             retry_after=retry_after,

@@ -5,9 +5,11 @@ from dataclasses import replace
 from toolmask.core.actions import Stand
 from toolmask.core.layout import Layout, Round
 from toolmask.core.record import Record
+from toolmask.core.selection import Reason
 from toolmask.core.session import HeldAnswer, Session
 from toolmask.core.store import Step
 from toolmask.gateway.planner import Plan
+from toolmask.policy.lists import asked
 from toolmask.protocols.bridge import Bridge
 from toolmask.sessions.alignment import insertion_for
 
@@ -18,8 +20,11 @@ def session_of(
     """`answer` is the whole of it, and `answer_id` the service's id for its last model call."""
     request, state, earlier = plan.request, stand.state, plan.recalled.session
     situation, mask, first = state.situation, state.mask, plan.state.mask
+    is_as_sent = situation.tools.is_whole(mask.names) and (
+        state.fallback == "unfit" or first.reason is Reason.TRIAL
+    )
     is_masked = bool(plan.call.hint) or (
-        not situation.tools.is_whole(first.names) and state.fallback != "unfit"
+        not situation.tools.is_whole(first.names) and not is_as_sent
     )
     is_stale = situation.past.previous is not None and situation.past.previous.stale_thinking
     step = Step(
@@ -39,6 +44,7 @@ def session_of(
         setting=request.tools.digest,
         answer_id=answer_id,
         request_id=record.request_id,
+        asked=asked(situation, first, mask, stand.wanted),
     )
     binds = bridge.target_is_claude and situation.profile.binds_thinking is not False
     is_signed, was_bound = binds and bool(answer.signatures), situation.past.bound_thinking
@@ -55,9 +61,7 @@ def session_of(
     ):
         # It was not sent this time, but the next request may need it.
         layout = _with_answer(replace(before, rounds=(Round(),)), bridge, plan, answer, False)
-    failed = earlier.failed if earlier else ()
-    if first.layout and state.fallback not in (None, "unfit"):
-        failed = (*{*failed, first.layout.carrier},)
+    failed = tuple(sorted({*(earlier.failed if earlier else ()), *state.faults}))
     conversation = earlier.conversation if earlier else record.request_id
     return Session(step, layout, conversation, is_signed or was_bound, failed)
 

@@ -7,11 +7,13 @@ from functools import partial
 
 from cachetools import LRUCache, TTLCache
 
-from toolmask.carriers.registry import footprint
+from toolmask.carriers.base import Carrier
+from toolmask.carriers.registry import carriers_from, footprint
 from toolmask.core.actions import State
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import compact_json
 from toolmask.core.model import CacheDepth
+from toolmask.core.profile import ModelProfile
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.session import Recalled
@@ -23,6 +25,7 @@ from toolmask.gateway.budgets import Budgets
 from toolmask.gateway.learner import Learner
 from toolmask.gateway.live_releases import LiveRelease, LiveReleases
 from toolmask.gateway.models import Models
+from toolmask.gateway.observations import Observations
 from toolmask.gateway.request import ClientRequest
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
@@ -70,6 +73,7 @@ class Planner:
     routing: Routing | None
     clock: Callable[[], float]
     suspensions: Suspensions
+    observations: Observations
     _accounts: LRUCache[tuple[str, str, str], Account] = field(
         default_factory=lambda: LRUCache(_ACCOUNTS)
     )
@@ -107,11 +111,15 @@ class Planner:
         )
         model = await self._model(request, selection, recalled)
         model = model if self.models.allows(model, live.release.models) else request.call.model
+        call = replace(request.call, model=model, alias=self.models.alias(model))
+        profile = await self.models.profile(model)
+        if tools.names:
+            profile = await self.observations.corrected(request.agent, model, profile, record)
         situation = situation_of(
-            *(self.rules, request, recalled, selection, model, await self.models.profile(model)),
+            *(self.rules, request, recalled, selection, model, profile),
             now=self.clock(),
             draw=1 if is_counted else random.random(),
-            has_route=self.upstream.carrying,
+            has_route=await self._carrying(call, profile, tools),
             rests=partial(self.suspensions.rests, request.caller_key, model),
         )
         policy = policy_for(self.rules, self._policy(situation, live))
@@ -131,7 +139,6 @@ class Planner:
         is_common = footprint(mask, situation).sharing == "common"
         caches = (policy.places_cache_points or is_common) and bool(situation.tools.names)
         is_plain = policy.rules.policy.shows_all or mask.reason is Reason.CONTROL or is_common
-        call = request.call
         if (session := recalled.session) and request.demands.continues not in (
             "",
             session.step.answer_id,
@@ -140,8 +147,6 @@ class Planner:
             call = replace(call, body=body, content=None)
         call = replace(
             call,
-            model=situation.model,
-            alias=self.models.alias(situation.model),
             profile=situation.profile,
             cache=account.cache_depth(situation) if caches else CacheDepth.NONE,
             hint="" if is_plain else self._hint(policy, situation, mask.names),
@@ -168,6 +173,16 @@ class Planner:
             return plan, state
         state = replace(state, situation=situation, mask=plan.policy.first(situation, plan.account))
         return replace(plan, state=state), state
+
+    async def _carrying(
+        self, call: ModelCall, profile: ModelProfile, tools: ToolSet
+    ) -> Callable[[Carrier], object]:
+        """Gives a test of whether this upstream has a carrier for this model."""
+        may_be_native = tools.names and any(c.is_native for c in carriers_from(profile.carrier))
+        has_native = may_be_native and await self.upstream.has_native_carriers(call.credentials)
+        return lambda carrier: (
+            (has_native or not carrier.is_native) and self.upstream.carrying(call.named, carrier)
+        )
 
     async def _recalled(self, request: ClientRequest, record: Record) -> Recalled:
         if not (history := request.history):

@@ -24,12 +24,42 @@ class PreparedCall:
 
 def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) -> PreparedCall:
     """Raises InputError, also if the carrier would lose something of the request."""
+    carrier, call = (
+        carrier_of(state.mask),
+        replace(plan.call, avoided=plan.call.avoided | state.avoided),
+    )
+    call = replace(
+        call, drops_stale_thinking=call.drops_stale_thinking or _voids_thinking(state, call)
+    )
+    route = upstream.route(call)
+    if route.protocol.family not in carrier.protocols:
+        (route,) = filter(None, [upstream.carrying(call.named, carrier)])
+    first = upstream.routes[0]
+    can_go_first = route is not first and first.protocol.family in carrier.protocols
+    try:
+        prepared = _prepared(plan, state, upstream, call, route, held)
+    except InputError:
+        if not can_go_first or route.protocol.family == call.protocol.family:
+            raise
+        return _prepared(
+            plan, state, upstream, call, first, held
+        )  # It may take what that does not.
+    prepared.curable.update([Fault.NO_ROUTE] * can_go_first)
+    return prepared
+
+
+def _prepared(
+    plan: Plan,
+    state: State,
+    upstream: Upstream,
+    call: ModelCall,
+    route: Route,
+    held: Sequence[Json],
+) -> PreparedCall:
     request, carrier, tools = plan.request, carrier_of(state.mask), state.situation.tools
-    call = replace(plan.call, avoided=plan.call.avoided | state.avoided)
-    drops = call.drops_stale_thinking or _voids_thinking(state, call)
-    call, usual = replace(call, drops_stale_thinking=drops), upstream.route(call)
-    route = usual if usual.protocol.family in carrier.protocols else upstream.carrying(carrier)
-    assert route is not None
+    usual, layout = upstream.route(call), state.mask.layout
+    if not route.takes_arns:
+        call = replace(call, alias=call.named)
     offer = carrier.offer(plan.policy, state, route.protocol.family != call.protocol.family)
     bridge = Bridge(call, route.protocol, offer, held)
     # The request would have gone untranslated but for the carrier.
@@ -43,14 +73,14 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
         finder=offer.finder.name if offer.finder else None,
         checked=bridge.unenforced.intersection(tools.names).union(offer.checked),
         checks_all=checks_every_call(plan.policy, state),
-        holds_text=request.demands.wants_json,
+        holds_text=request.demands.wants_json or offer.is_trial,
         appends=offer.additions is not None,
+        follows_search=len(state.mask.rounds) > 1,
+        dispatcher=layout.dispatcher.name if layout and layout.dispatcher else None,
         allowed=offer.allowed,
     )
-    curable, first = set(bridge.curable), upstream.routes[0]
-    if route is not first and first.protocol.family in carrier.protocols:
-        curable.add(Fault.NO_ROUTE)
-    if (request.offered or request.demands.left_alone) and not drops:
+    curable = set(bridge.curable)
+    if (request.offered or request.demands.left_alone) and not call.drops_stale_thinking:
         curable.add(Fault.STALE_THINKING)
     return PreparedCall(route, bridge, guard, curable)
 

@@ -7,7 +7,7 @@ appended nothing is replaced, so only a search and what follows it wait.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +18,7 @@ from toolmask.core.session import HeldAnswer
 from toolmask.core.waits import Waits
 from toolmask.gateway.delivery import Answer, Checkpoint
 from toolmask.gateway.guard import CallGuard
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.bridge import Bridge, ModelCall
 from toolmask.protocols.codec import Piece
 from toolmask.protocols.joiner import SEPARATOR
@@ -152,6 +153,7 @@ class Relay:
         self._splicer.begin(guard.is_active)
         self._opening.clear()
         if guard.appends:
+            self._kept = self._kept if guard.follows_search else []
             follows = self._protocol.has_one_text and any(self._sent_text)
             self._attempt = _Attempt(
                 guard, _Continuation([]), held=[*self._kept], is_live=not self._kept
@@ -209,6 +211,21 @@ class Relay:
             if piece.call_id and self._protocol.has_one_text:
                 return signatures_in_id(piece.call_id)
         return ()
+
+    def rewrite(self, calls: Mapping[int, Call]) -> Sequence[Call]:
+        attempt, rewritten = self._attempt, dict[int, Piece]()
+        for place, block in enumerate([*attempt.calls]):
+            if not (call := calls.get(place)):
+                continue
+            unsent = call.arguments
+            for number, piece in enumerate(attempt.calls[block]):
+                text, unsent = (unsent, "") if piece.text else ("", unsent)
+                frame = self._splicer.with_call(piece, call, text)
+                name = piece.name and qualified(call.namespace, call.name)
+                rewritten[id(piece)] = replace(piece, frame=frame, text=text, name=name)
+                attempt.calls[block][number] = rewritten[id(piece)]
+        attempt.held = [rewritten.get(id(piece), piece) for piece in attempt.held]
+        return [*map(attempt.call, attempt.calls)]
 
     async def keep(self, left_out: Sequence[Call]) -> None:
         attempt = self._attempt

@@ -7,11 +7,14 @@ from toolmask.carriers.finder import asked_for
 from toolmask.carriers.registry import carrier_of, footprint
 from toolmask.core.actions import State
 from toolmask.core.conversation import Conversation, Message
+from toolmask.core.json_data import compact_json
 from toolmask.core.messages import Call
 from toolmask.core.record import Record
 from toolmask.core.selection import Reason
+from toolmask.core.shapes import json_object
 from toolmask.core.threads import in_thread
 from toolmask.core.tool import Names, alias
+from toolmask.gateway.arguments import misfit
 from toolmask.gateway.delivery import Answer
 from toolmask.gateway.guard import CallGuard
 from toolmask.gateway.planner import Plan
@@ -28,6 +31,10 @@ class Searches:
         self._plan, self._selector, self._record = plan, selector, record
         self._answered: set[str] = set()
         """Names and needs for which a search has loaded something."""
+        self.searched_for: set[str] = set()
+        """The tools that searches have found."""
+        self._told: set[tuple[str, str]] = set()
+        """The names and arguments of the last answer's refused calls."""
         self._repeats = 0
         """How many answers have asked for nothing but those."""
 
@@ -39,10 +46,13 @@ class Searches:
     async def refused(self, state: State, answer: Answer, guard: CallGuard) -> list[Call]:
         self._note_misses(state, state.situation.tools.known(call.name for call in answer.calls))
         suspects = [call for call in answer.calls if guard.suspects(call.name)]
-        suspects = [call for call in suspects if not answer.is_cut or call.name == guard.finder]
+        is_checked = not answer.is_cut or guard.dispatcher
+        suspects = [call for call in suspects if is_checked or call.name == guard.finder]
         if not suspects:
             return []
-        return await in_thread(lambda: [call for call in suspects if guard.refuses(call)])
+        refused = await in_thread(lambda: [call for call in suspects if guard.refuses(call)])
+        told, self._told = self._told, {(call.name, call.arguments) for call in refused}
+        return [c for c in refused if not ((c.name, c.arguments) in told and guard.yields_to(c))]
 
     def _note_misses(self, state: State, names: Names) -> None:
         record, plan = self._record, self._plan
@@ -63,6 +73,9 @@ class Searches:
         found: dict[Call, Names] = {}
         searches, earlier, is_repeat = 0, set(self._answered), False
         for call in refused:
+            if call.name == guard.dispatcher and guard.allowed is None:
+                found[call] = await self._meant(call, state)
+                continue
             if call.name != guard.finder or guard.allowed is not None:
                 is_new = call.name not in state.mask.names or not guard.appends
                 found[call] = state.situation.tools.known(
@@ -78,11 +91,19 @@ class Searches:
                 else ()
             )
             found[call] = tuple(dict.fromkeys((*named, *searched)))
+            self.searched_for.update(found[call])
             asked = {*named, *[need] * bool(searched)}.difference(state.mask.front)
             is_repeat |= bool(asked) and asked <= earlier
             self._answered |= asked
         self._repeats += is_repeat
         return found
+
+    async def _meant(self, call: Call, state: State) -> Names:
+        """Gives the tools that a dispatcher's call may have been for, if it names any."""
+        if not isinstance(name := (json_object(call.arguments) or {}).get("name"), str):
+            return ()
+        named, need = self._request_of(Call("", "", compact_json({"names": [name]})), state)
+        return named or tuple(await self._searched(need, state) if need else ())
 
     def _request_of(self, search: Call, state: State) -> tuple[Names, str]:
         """Reads a search's names and need. A name that is no tool's is searched for."""
@@ -107,6 +128,8 @@ class Searches:
 
 def result_text(call: Call, found: Names, guard: CallGuard, is_at_fault: bool) -> str:
     """Gives what the model is told of a call that the client never sees."""
+    if call.name == guard.dispatcher:
+        return 'Not run. Give the "name" of a loaded tool, and its "arguments" as valid JSON.'
     if guard.bars(call.name):
         return f"Not run. For now you may call only: {', '.join(map(alias, guard.allowed or ()))}."
     if call.name == guard.finder:
@@ -118,4 +141,5 @@ def result_text(call: Call, found: Names, guard: CallGuard, is_at_fault: bool) -
         )
     if not is_at_fault:
         return "Not run, because of the search beside it. Call it again."
-    return "Not run: the arguments do not fit its definition, which you now have. Call it again."
+    fault = misfit(call.arguments, guard.tools.by_name[call.name].schema)
+    return f"Not run: the arguments do not fit its definition, which you now have ({fault}). Retry."

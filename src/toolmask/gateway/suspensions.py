@@ -32,6 +32,9 @@ class Suspensions:
         known = (self._known.get((caller_key, model, carrier, job)) for job in get_args(Job))
         return any(each and each.rests_until > self._clock() for each in known)
 
+    def has_failed(self, caller_key: str, model: str, carrier: str) -> bool:
+        return (caller_key, model, carrier, "loading") in self._known
+
     def worked(self, caller_key: str, model: str, carrier: str, job: Job) -> None:
         self._known.pop((caller_key, model, carrier, job), None)
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 from importlib.resources import files
 from typing import Any, get_args
 
-from toolmask.carriers.registry import CARRIERS
+from toolmask.carriers.registry import CARRIERS, LIST
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
 from toolmask.core.profile import ModelProfile
@@ -16,7 +16,11 @@ from toolmask.models.names import ModelName
 
 _QUIRKS: Json = json.loads(files(__package__).joinpath("quirks.json").read_bytes())
 _PRICES: Json = json.loads(files(__package__).joinpath("prices.json").read_bytes())
-_TYPES: dict[str, Any] = {f.name: f.type for f in fields(ModelProfile) if f.name != "is_known"}
+_TYPES: dict[str, Any] = {
+    f.name: f.type for f in fields(ModelProfile) if f.name not in ("is_known", "is_claude")
+}
+_SIZE = re.compile(r"(?<![a-z\d.])e?(\d+(?:\.\d+)?)b(?![a-z])")
+_SMALL_BILLIONS, _LARGE_BILLIONS = 4, 27
 # What a later Claude is least likely to refuse, or to lose its reasoning by.
 _CAUTIOUS = {"thinking": "always", "binds_thinking": True, "forced_choice": False}
 _LISTED = (
@@ -40,8 +44,21 @@ class ModelProfiles:
         settings = _shipped(model)
         for name in sorted(self._own, key=len):
             if name in model or name in also_named:
-                settings |= self._own[name] | {"is_known": True}
+                settings |= _implied(self._own[name], settings) | self._own[name]
         return ModelProfile(**settings)
+
+
+def _implied(own: Json, earlier: Json) -> Json:
+    """Gives what a user's profile says without naming it."""
+    implied, carrier = {"is_known": True}, own.get("carrier")
+    if carrier in CARRIERS:
+        implied["searches"] = True
+    if "binds_thinking" not in earlier:  # The id does not say what model it is.
+        if own.get("binds_thinking") is not None:
+            implied["is_claude"] = True
+        elif carrier == LIST.name:
+            implied["binds_thinking"] = False
+    return implied
 
 
 def profile_ids(region: str) -> list[str]:
@@ -54,18 +71,34 @@ def _shipped(model: str) -> Json:
     named = ModelName.of(model)
     prices = _prices(named.market, named.name)
     if not named.name.startswith("claude-"):
-        found = [each for pattern, each in _QUIRKS["others"].items() if re.search(pattern, model)]
-        quirks = {name: value for each in found for name, value in each.items()}
-        return quirks | prices | {"is_known": bool(quirks or prices)}
-    family = "-".join(named.name.split("-")[:2])
-    kin = family if family in _QUIRKS["claude"] else "claude-sonnet"
-    quirks = dict(_QUIRKS["every claude"])
+        quirks = _matching(_QUIRKS["others"], model)
+        family = _by_size(named.name) | _matching(_QUIRKS["families"], model)
+        is_known = bool(quirks or prices)
+        unbound = {"binds_thinking": False} if is_known or family else {}
+        return unbound | family | quirks | prices | {"is_known": is_known}
+    line = "-".join(named.name.split("-")[:2])
+    kin = line if line in _QUIRKS["claude"] else "claude-sonnet"
+    quirks = dict(_QUIRKS["every claude"]) | {"is_claude": True}
     for version, changes in _QUIRKS["claude"][kin].items():  # Each holds what it changed.
         quirks |= changes
         if named.name == f"{kin}-{version}":
-            return quirks | prices | {"is_known": True}
+            own = quirks.pop("on bedrock", {})
+            return quirks | (own if named.market != "direct" else {}) | prices | {"is_known": True}
+    quirks.pop("on bedrock", None)
     cached = {"cache_read": _prices(named.market, f"{kin}-{version}")["cache_read"]}
     return quirks | _CAUTIOUS | cached | prices
+
+
+def _matching(patterns: Json, model: str) -> Json:
+    found = (each for pattern, each in patterns.items() if re.search(pattern, model.lower()))
+    return {name: value for each in found for name, value in each.items()}
+
+
+def _by_size(name: str) -> Json:
+    """Large models ask for a tool that they lack, and small ones do not."""
+    if not (size := _SIZE.search(name)) or _SMALL_BILLIONS < float(size[1]) < _LARGE_BILLIONS:
+        return {}
+    return {"searches": float(size[1]) >= _LARGE_BILLIONS}
 
 
 def _prices(market: str, name: str) -> Json:
@@ -77,9 +110,8 @@ def _prices(market: str, name: str) -> Json:
 def _check(name: str, value: object, where: str) -> None:
     if name not in _TYPES:
         raise InputError(f"{where} has the unknown field {quoted(name)}; use {', '.join(_TYPES)}")
-    options = (
-        ("none", *CARRIERS) if name == "carrier" else get_args(_TYPES[name]) or (_TYPES[name],)
-    )
+    carriers = (*CARRIERS, LIST.name, "none")
+    options = carriers if name == "carrier" else get_args(_TYPES[name]) or (_TYPES[name],)
     if isinstance(options[0], str):
         fits, expected = value in options, f"one of {', '.join(options)}"
     elif bool in options:

@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import product
 
 import httpx2
 
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Definition, Reply, Request, Result, Text, Turn
+from toolmask.core.messages import Reply, Request, Result, Text, Turn
 from toolmask.core.selection import Reason
+from toolmask.operations.depot import DEPOT
 from toolmask.operations.findings import Finding, body_of, converse_path
 from toolmask.protocols.converse.view import CONVERSE
 
@@ -19,44 +19,9 @@ _CACHED_SHARE = 0.5
 _SYSTEM = Text(
     "You look after a depot's records. Think first, then use the tools, and be brief. " * 250
 )
-_SCHEMA = {"type": "object", "properties": {"serial": {"type": "string"}}, "required": ["serial"]}
-_NOTE = "It needs the item's serial number, and answers with the record as it then stands. " * 6
-_VERBS = (
-    "weigh",
-    "count",
-    "inspect",
-    "relabel",
-    "reserve",
-    "return",
-    "insure",
-    "scrap",
-    "move",
-    "price",
-    "pack",
-    "seal",
+_OFF = (
+    "The gateway goes without it by itself. To stop its tries, name another carrier in --profiles."
 )
-_THINGS = (
-    "pallet",
-    "crate",
-    "barrel",
-    "parcel",
-    "sack",
-    "drum",
-    "reel",
-    "bale",
-    "tank",
-    "coil",
-    "bin",
-    "cage",
-    "tray",
-    "keg",
-    "box",
-)
-_TOOLS = tuple(
-    Definition(f"{verb}_{thing}", f"Use it to {verb} a {thing}. {_NOTE}", _SCHEMA)
-    for verb, thing in product(_VERBS, _THINGS)
-)
-_OFF = "The gateway sends all tools by itself. To stop its tries, deploy with `-c loading=replace`."
 
 
 def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) -> Finding:
@@ -66,11 +31,12 @@ def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) ->
 
     for _ in range(_OPENINGS):  # The control share takes a few.
         asked = Turn("user", (Text(f"Weigh the pallet {secrets.token_hex(4)}."),))
-        request = Request((asked,), (_SYSTEM,), _TOOLS, max_tokens=2000)
+        request = Request((asked,), (_SYSTEM,), tuple(DEPOT.values()), max_tokens=2000)
         first, headers = step(request)
         if headers.get("x-toolmask-reason") != Reason.CONTROL:
             break
-    if not (carrier := headers.get("x-toolmask-carrier")) or "x-toolmask-fallback" in headers:
+    carrier, fallback = headers.get("x-toolmask-carrier"), headers.get("x-toolmask-fallback")
+    if headers.get("x-toolmask-reason") != Reason.APPENDED or fallback not in (None, "refused"):
         return _not_appended(headers)
     # A new subject, so that the second step has to add a tool.
     more = Text("Now work out which of 17 and 21 is prime, and insure the keg with that serial.")
@@ -79,7 +45,7 @@ def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) ->
         request, turns=(asked, Turn("assistant", first.parts), Turn("user", (*results, more)))
     )
     second, later = step(request)
-    if "x-toolmask-carrier" not in later:
+    if later.get("x-toolmask-reason") != Reason.APPENDED:
         return _not_appended(later)
     if "thinking" in later.get("x-toolmask-dropped", ""):
         return Finding("FAILED", f"{carrier} voided the model's reasoning", _OFF)
@@ -92,7 +58,8 @@ def check_appending(post: Callable[[str, Json], httpx2.Response], model: str) ->
     has_thought = CONVERSE.demands(body_of(CONVERSE, request, model)).has_signed_thinking
     thinking = "signed thinking survived" if has_thought else "the model signed no thinking"
     read = f"{second.usage.cache_read_tokens:,} tokens came from the cache after an addition"
-    return Finding("ok", f"{carrier} is accepted; {read}; {thinking}")
+    instead = ", in place of the model's own, which was refused" * bool(fallback)
+    return Finding("ok", f"{carrier} is accepted{instead}; {read}; {thinking}")
 
 
 def _not_appended(headers: httpx2.Headers) -> Finding:

@@ -15,6 +15,7 @@ from toolmask.core.messages import Definition, Frame, Request, Result, Text, Tur
 from toolmask.operations.appending_check import check_appending
 from toolmask.operations.causes import cure_for
 from toolmask.operations.findings import Finding, body_of, converse_path
+from toolmask.operations.habits_check import check_habits
 from toolmask.protocols.chat.view import CHAT
 from toolmask.protocols.converse.replies import ConverseReader
 from toolmask.protocols.converse.view import CONVERSE
@@ -81,6 +82,8 @@ class Doctor:
         for model in working[:1] if streams else []:
             yield "Long stream, as SSE", _finding(partial(self._sse, model))
             yield "Long stream, as AWS events", _finding(partial(self._event_stream, model))
+        for model in working:
+            yield f"Habits of {model}", _finding(partial(check_habits, self._response, model))
 
     def _another(self, working: list[str], tried: Sequence[str]) -> Finding:
         others = (model for model in self._models[:_MOST_TRIED] if tried and model not in tried)

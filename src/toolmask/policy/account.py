@@ -1,6 +1,7 @@
 """Estimates the prompt cache, and the bill beside the baseline: all tools, served from cache."""
 
 from collections import OrderedDict
+from dataclasses import replace
 
 from toolmask.carriers.base import Footprint
 from toolmask.carriers.finder import SEARCH_TOKENS
@@ -94,6 +95,8 @@ class Account:
             added.sharing == "client's" and self.is_cooled(situation)
         )
         depth = self._ours.depth(mask, situation) if is_own else self.baseline_depth(situation)
+        if not (situation.profile.caches_unasked and self.baseline_depth(situation)):
+            added = replace(added, shared=0)
         return self._price(added, situation, depth, added.follows_previous)
 
     def baseline_price(self, situation: Situation) -> float:
@@ -108,18 +111,17 @@ class Account:
         if is_kept and (situation.is_cached or not situation.past.previous):
             cached = size - added.new + prompt.system + prompt.history_before
         else:
-            cached = (0, added.leading, added.leading + prompt.system)[shared]
+            cached = (added.shared, added.leading, added.leading + prompt.system)[shared]
         unwritten = prompt.history if self.cache_depth(situation) < CacheDepth.MESSAGES else 0
         return profile.billed(size + prompt.tokens - unwritten, cached) + unwritten
-
-    def is_behind(self, situation: Situation) -> bool:
-        """Tells whether going back to all tools now would leave the bill above the baseline."""
-        ours = self.spent + self.price(_whole(situation), situation)
-        return ours > _TOLERANCE * (self.baseline_spent + self.baseline_price(situation))
 
     def is_overspent(self, situation: Situation) -> bool:
         """Tells whether the bill is over the baseline by more than bad luck would explain."""
         return self.spent > _TOLERANCE * self.baseline_spent + situation.tools.tokens / 2
+
+    def can_spend(self, tokens: float) -> bool:
+        """Tells whether a call that may be wasted leaves the bill within the tolerance."""
+        return self.spent + tokens <= _TOLERANCE * self.baseline_spent
 
     def forgive(self, loss: float, situation: Situation, has_fallen_back: bool) -> None:
         """Takes back a loss that one conversation's trouble has caused, so that it harms no other.
@@ -132,6 +134,8 @@ class Account:
     def cache_depth(self, situation: Situation) -> CacheDepth:
         """An opening that is seldom continued is not worth the surcharge for writing it."""
         profile, continued = situation.profile, self._continued / self._openings
+        if profile.cache_points == "system":
+            return CacheDepth.SYSTEM
         if (
             situation.past.answers
             or continued * (1 - profile.cache_read) >= profile.cache_write - 1

@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
-from toolmask.carriers.registry import carrier_of
-from toolmask.core.actions import MOST_CALLS, Action, Again, Answered, Failed, GiveUp, State
+from toolmask.carriers.registry import carrier_of, carriers_from
+from toolmask.core.actions import (
+    MOST_CALLS,
+    Action,
+    Again,
+    Answered,
+    Failed,
+    Fallback,
+    GiveUp,
+    State,
+)
 from toolmask.core.errors import Fault
 from toolmask.policy.base import MaskPolicy
+from toolmask.policy.preload import loading
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 2.0
 # Once a stream has its status, a client's SDK will not retry. So we do it, and as patiently.
@@ -23,8 +33,28 @@ def next_action(policy: MaskPolicy, state: State, outcome: Answered | Failed) ->
         return Again(replace(state, avoided=state.avoided | {outcome.fault}))
     retry = _retried_in_stream if outcome.has_status and _is_retriable(outcome) else _retried
     return (
-        retry(policy, state, outcome) or carrier.after_failure(policy, state, outcome) or GiveUp()
+        retry(policy, state, outcome)
+        or _with_next_carrier(state, outcome)
+        or carrier.after_failure(policy, state, outcome)
+        or GiveUp()
     )
+
+
+def _with_next_carrier(state: State, failed: Failed) -> Again | None:
+    """Tries another carrier, while nothing that the model has said depends on this one."""
+    situation, layout = state.situation, state.mask.layout
+    is_free = not (state.answers or situation.past.bound_thinking or situation.past.stored)
+    is_blamed = failed.blames_carrier or state.faults
+    if not (layout and is_free and (failed.is_unsent or (failed.is_refusal and is_blamed))):
+        return None
+    situation = replace(situation, past=replace(situation.past, layout=None))
+    for carrier in carriers_from(layout.carrier)[1:]:
+        if carrier.name in situation.carriers and carrier.can_begin(situation):
+            mask = loading(carrier.begun(layout, situation), situation, layout.loaded)
+            why: Fallback = "unfit" if failed.is_unsent else "refused"
+            given_up = (*state.failed, (layout.carrier, why))
+            return Again(replace(state, situation=situation, mask=mask, failed=given_up))
+    return None
 
 
 def checks_every_call(policy: MaskPolicy, state: State) -> bool:

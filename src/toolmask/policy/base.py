@@ -90,8 +90,8 @@ class MaskPolicy(ABC):
             else Mask(everything, Reason.SESSION_LOST)
         )
 
-    def wider(self, situation: Situation, shown: Names, found: Sequence[str]) -> Mask:
-        names = situation.tools.in_order(shown, found, situation.selection.called_for)
+    def wider(self, situation: Situation, shown: Mask, found: Sequence[str]) -> Mask:
+        names = situation.tools.in_order(shown.names, found, situation.selection.called_for)
         return Mask(
             self._capped(situation, Mask(names, Reason.RECOVERY), found).names, Reason.RECOVERY
         )

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from toolmask.core.selection import Reason, Selection
 from toolmask.core.situation import FOUND_TOOLS, Mask, Situation
-from toolmask.core.tool import Names
+from toolmask.core.tool import Names, unique
 from toolmask.policy.account import Account
 from toolmask.policy.base import EveryStep, MaskPolicy
 from toolmask.policy.rules import Rules
@@ -34,12 +34,12 @@ class Edge(EveryStep):
         mask = _fitted(self, situation, mask, situation.wanted)
         return replace(mask, has_finder=not _is_sure(situation, mask))
 
-    def wider(self, situation: Situation, shown: Names, found: Sequence[str]) -> Mask:
+    def wider(self, situation: Situation, shown: Mask, found: Sequence[str]) -> Mask:
         """What was found has the first claim on the room, but not on the first place.
 
         A small model often searches for nothing, and then takes whichever tool leads the list.
         """
-        mask = _fitted(self, situation, Mask(shown, Reason.RECOVERY), found)
+        mask = _fitted(self, situation, Mask(shown.names, Reason.RECOVERY), found)
         if situation.tools.is_whole(mask.names):
             return mask
         kept = set(mask.names)
@@ -88,7 +88,7 @@ def _tight(rules: Rules, situation: Situation) -> Names:
     named = [name for name in situation.selection.called_for if name not in last_call]
     if situation.selection.is_calibrated:  # The logs have shown when a sum or the date is needed.
         named = [name for name in named if not is_utility(name)]
-    return _unique(_likely(rules, situation), named)
+    return unique(_likely(rules, situation), named)
 
 
 def _fitted(
@@ -97,7 +97,7 @@ def _fitted(
     """Lists `first`, the mask's tools and the required ones, or as many as there is room for."""
     assert situation.window is not None
     tools, room = situation.tools, situation.window.room
-    names = _unique(first, mask.names, situation.required)
+    names = unique(first, mask.names, situation.required)
     if not names:
         return mask
     if not tools.is_whole(names):
@@ -116,7 +116,7 @@ def _indexed(policy: MaskPolicy, situation: Situation, first: Sequence[str]) -> 
     ranking, room = situation.selection.ranking, situation.window.room
     best = situation.best(_MOST_TOOLS if ranking[0][1] > ranking[-1][1] else 1)
     for_index = min(sum(map(_name_size, situation.tools.names)), room // 2)
-    names = _unique(first[: 2 * FOUND_TOOLS], best, situation.required)
+    names = unique(first[: 2 * FOUND_TOOLS], best, situation.required)
     kept = _leading(policy, situation, names, room - for_index)
     room -= _FINDER_TOKENS + _size(situation, kept)
     hidden = [name for name, _ in ranking if name not in kept]
@@ -136,7 +136,3 @@ def _size(situation: Situation, names: Iterable[str]) -> int:
 
 def _name_size(name: str) -> int:
     return 2 + len(name) // 3
-
-
-def _unique(*groups: Iterable[str]) -> Names:
-    return tuple(dict.fromkeys(name for group in groups for name in group))

@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import accumulate
 
 from toolmask.carriers.appending import ADDITION_TOKENS, masked
-from toolmask.carriers.finder import FINDER, SEARCH_TOKENS, finder_name
+from toolmask.carriers.finder import FINDER, SEARCH_TOKENS, unused_name
 from toolmask.carriers.registry import CARRIERS, footprint
 from toolmask.core.layout import Layout, Round
 from toolmask.core.model import CacheDepth
@@ -28,6 +28,8 @@ _SPARE = 0.45
 """The most of a call's saving that is spent on saving the wait."""
 _CHANCES_AHEAD = 4
 """A tool that is loaded stays, so it may save a miss at later steps too."""
+_CHANCES_AS_TEXT = 1
+"""Definitions are then part of a message, where each wrong one is noise beside the request."""
 _SERVER = re.compile(r"(mcp__)?.+?(__|[_.-])")
 
 
@@ -36,14 +38,16 @@ def opening(rules: Rules, situation: Situation) -> Layout | None:
     tools = situation.tools
     if not situation.carriers or (situation.demands.chosen and situation.demands.is_closed):
         return None
-    if not (carrier := CARRIERS[situation.carriers[0]]).can_begin(situation):
+    able = (CARRIERS[name] for name in situation.carriers)
+    if not (carrier := next((each for each in able if each.can_begin(situation)), None)):
         return None
-    front, index = _front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
-    return None if tools.is_whole(front) else Layout(carrier.name, finder_name(tools), index, front)
+    front, index = front_and_index(tools.names, (*rules.pinned(tools), *situation.selection.usual))
+    layout = carrier.begun(Layout("", unused_name(FINDER, tools), index, front), situation)
+    return None if tools.is_whole(layout.front) else layout
 
 
 @lru_cache(maxsize=32)
-def _front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
+def front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
     has_servers = any(name.startswith("mcp__") for name in names)
     # An agent may never use an MCP server's loop tool, and front tools are paid for at every call.
     kept = {FINDER, *pinned, *(n for n in names if is_loop_tool(n) and not server_of(n))}
@@ -64,12 +68,12 @@ def pays(layout: Layout, situation: Situation, account: Account) -> bool:
     loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
     hidden = tools.tokens - tools.size(mask.names)
     size = hidden / (len(tools.names) - len(mask.names)) + ADDITION_TOKENS
-    cost = loads * size * _carrying_price(situation, (calls - 1) / 2)
+    cost = loads * size * carrying_price(situation, (calls - 1) / 2)
     cost += _MISSES_PER_CALL * _miss_price(mask, situation, account)
     if situation.is_cached:  # With all tools before it, so the history must be written again.
         written = situation.prompt.history_before + footprint(mask, situation).leading
         price = situation.profile.cache_write - situation.profile.cache_read
-        cost += written * price / _calls_ahead(situation)
+        cost += written * price / calls_ahead(situation)
     # A change of mind costs a prefix of its own, so it needs a clear reason.
     margin = _TO_STOP if account.is_appending else _TO_START
     return _saving(mask, situation, account) > margin * cost and not account.is_overspent(situation)
@@ -89,7 +93,7 @@ def first(
 ) -> Mask:
     tools, mask = situation.tools, masked(layout, situation.tools)
     if not CARRIERS[layout.carrier].can_load_ahead(situation):
-        return masked(layout, tools, Round())
+        return loading(layout, situation, ())
     shown = set(mask.names)
     if loads_all or _is_all_cheaper(layout, mask, situation, account):
         wanted: Iterable[str] = tools.names
@@ -102,8 +106,15 @@ def first(
             *situation.wanted,
             *[n for n in ahead if n not in shown][:_MOST_AHEAD],
         ]
-    new = tools.in_order(set(wanted).difference(shown))
-    return masked(layout, tools, Round(new))
+    return loading(layout, situation, wanted)
+
+
+def loading(layout: Layout, situation: Situation, wanted: Iterable[str]) -> Mask:
+    """Gives the mask of a request's first call, with these tools loaded ahead if they can be."""
+    carrier, tools = CARRIERS[layout.carrier], situation.tools
+    new = set(wanted).difference(masked(layout, tools).names)
+    ahead = tools.in_order(new) if carrier.can_load_ahead(situation) else ()
+    return masked(layout, tools, Round(ahead, only=carrier.only(layout, situation)))
 
 
 def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) -> list[str]:
@@ -112,12 +123,10 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
     The wait counts in that price only as far as hiding the other tools pays for it.
     """
     selection, tools = situation.selection, situation.tools.by_name
-    if selection.ranking[0][1] <= selection.ranking[-1][1] or (
-        selection.reason is Reason.UNREADABLE_TEXT and not selection.learned_from
-    ):
+    if is_guess(situation):
         return []
     miss, shown = _miss_price(mask, situation, account), set(mask.names)
-    carrying = _carrying_price(situation, _calls_ahead(situation))
+    carrying = carrying_price(situation, calls_ahead(situation))
     # Later calls pay for what the first one loads, if there are any.
     share = min((account.calls_per_conversation - 1) / (_FEWEST_CALLS_AHEAD - 1), 1)
     spare = (
@@ -126,7 +135,8 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
         * share
         * (account.spent <= account.baseline_spent)
     )
-    worth = _CHANCES_AHEAD * (miss + rules.wait_tokens)
+    chances = _CHANCES_AS_TEXT if mask.layout and mask.layout.dispatcher else _CHANCES_AHEAD
+    worth = chances * (miss + rules.wait_tokens)
     least_price = carrying * situation.tools.smallest
     likely = []
     for name, chance in selection.ranking:
@@ -138,6 +148,13 @@ def _likely(rules: Rules, mask: Mask, situation: Situation, account: Account) ->
         spare -= max(price - chance * miss, 0)
         likely += [name] if spare >= 0 or chance * miss > price else []
     return likely
+
+
+def is_guess(situation: Situation) -> bool:
+    """Tells whether the ranking says nothing of what the model will need."""
+    selection = situation.selection
+    is_unread = selection.reason is Reason.UNREADABLE_TEXT and not selection.learned_from
+    return is_unread or selection.ranking[0][1] <= selection.ranking[-1][1]
 
 
 def _unlisted(layout: Layout, situation: Situation) -> list[str]:
@@ -155,20 +172,20 @@ def _unlisted(layout: Layout, situation: Situation) -> list[str]:
 
 def _is_all_cheaper(layout: Layout, mask: Mask, situation: Situation, account: Account) -> bool:
     """In a long conversation each miss reads so much that carrying every tool costs less."""
-    ahead, rest = _calls_ahead(situation), situation.tools.tokens - situation.tools.size(mask.names)
+    ahead, rest = calls_ahead(situation), situation.tools.tokens - situation.tools.size(mask.names)
     searches = sum(len(insertion.rounds) - 1 for insertion in layout.past)
     misses = (searches + 4 * _MISSES_PER_CALL) / (situation.past.answers + 4)
-    return misses * _miss_price(mask, situation, account) * ahead > rest * _carrying_price(
+    return misses * _miss_price(mask, situation, account) * ahead > rest * carrying_price(
         situation, ahead
     )
 
 
-def _calls_ahead(situation: Situation) -> float:
+def calls_ahead(situation: Situation) -> float:
     """The longer that a conversation has gone on, the longer it is likely to."""
     return max(_FEWEST_CALLS_AHEAD, situation.past.answers / 2)
 
 
-def _carrying_price(situation: Situation, calls: float) -> float:
+def carrying_price(situation: Situation, calls: float) -> float:
     """Gives the price of each token of a tool that is loaded for so many calls."""
     return situation.profile.cache_write + calls * situation.profile.cache_read
 

@@ -53,11 +53,13 @@ def situation_of(
     able = [each.name for each in carriers_from(profile.carrier) if has_route(each)]
     untried = [name for name in able if not (session and name in session.failed)]
     layout = _carried(kept, able if bound_thinking or demands.continues else untried)
+    # With no cache to keep, and no reasoning, a plain list is both cheaper and surer.
+    is_of_use = profile.searches and (profile.has_cache or profile.binds_thinking)
     past = Past(
         answers=reading.answers + (len(layout.past) if layout and demands.continues else 0),
         previous=previous if layout or (previous and previous.setting == tools.digest) else None,
         layout=layout,
-        stored=kept.loaded if kept and demands.continues else (),
+        stored=kept.loaded if kept and demands.continues and _stores(kept) else (),
         loaded_before=recalled.loaded_before,
         duplicate=same if is_duplicate else None,
         bound_thinking=bound_thinking,
@@ -70,9 +72,13 @@ def situation_of(
         *(tools, reading.conversation, reading.prompt, demands, past, selection, model, profile),
         now=now,
         required=rules.required(tools, demands.chosen),
-        carriers=tuple(name for name in untried if not rests(name)),
+        carriers=tuple(name for name in untried if is_of_use and not rests(name)),
         draw=draw,
     )
+
+
+def _stores(layout: Layout) -> bool:
+    return layout.carrier not in CARRIERS or CARRIERS[layout.carrier].stores_definitions
 
 
 def _carried(layout: Layout | None, names: Sequence[str]) -> Layout | None:

@@ -12,6 +12,7 @@ from toolmask.core.messages import Call, Definition, Frame, Origin
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.session import HeldAnswer
+from toolmask.protocols.calls import CallFormat
 from toolmask.protocols.codec import Codec
 from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import ErrorFormat
@@ -40,6 +41,7 @@ class Protocol(ABC):
 
     codec: Codec
     joiner: Joiner
+    calls: CallFormat
     errors: ErrorFormat
     weaver: "type[Weaver]"
 
@@ -54,6 +56,8 @@ class Protocol(ABC):
     header_prefixes: tuple[str, ...] = ()
     """Request headers that start so are passed on. Any other could be the gateway's own secret."""
     has_choice_none = True
+    always_counts_cache = False
+    """Whether a usage with no count of cached tokens means that there were none."""
     has_one_text = False
     """Whether an answer's texts are joined into one."""
     history_field = "messages"
@@ -102,8 +106,13 @@ class Protocol(ABC):
     def continuing(self, body: Json, answer_id: str) -> Json:
         return body
 
-    def unrestricted(self, body: Json) -> Json:
-        return body
+    @abstractmethod
+    def with_choice(self, body: Json, name: str) -> Json:
+        """Makes the tool choice name this tool. With no name, any tool may be called."""
+
+    def own_name(self, body: Json, name: str) -> tuple[str, str]:
+        """Gives the namespace of a tool that `tools` names so, and its name within that."""
+        return "", name
 
     def refuses_some_beta(self, headers: Mapping[str, str]) -> bool:
         return False

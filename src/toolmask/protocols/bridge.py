@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from toolmask.core.errors import Fault
 from toolmask.core.json_data import Json, utf8_json
 from toolmask.core.messages import (
+    Call,
     Tools,
     definitions,
 )
@@ -50,6 +51,11 @@ class ModelCall:
     """Refusals that this service has given, and that the request is changed not to meet."""
 
     __repr__ = object.__repr__  # It holds secrets.
+
+    @property
+    def named(self) -> str:
+        """Gives the id that says which model will answer. A profile's ARN does not."""
+        return self.alias if self.alias and not self.alias.startswith("arn:") else self.model
 
     @property
     def own_headers(self) -> dict[str, str]:
@@ -95,12 +101,16 @@ class Bridge:
         self.curable: set[Fault] = set()
         """The refusals that could be of our own making."""
         self.weaver: Weaver | None = None
-        body = call.body if offer.allowed is None else call.protocol.unrestricted(call.body)
+        body = call.body
+        body = body if offer.allowed is None else call.protocol.with_choice(body, offer.forced)
         tools = call.catalog.tools if call.catalog and offer.listed is not None else NO_TOOLS
         if offer.additions:
             self.weaver = target.weaver(target, offer, tools, alias if self.is_translated else str)
         elif offer.listed is not None:  # Before a translation, which then has less to do.
-            body = relisted(call.protocol, body, tools.by_name, offer.listed, offer.finder)
+            ours = [*filter(None, [offer.finder])]
+            body = relisted(
+                call.protocol, body, tools.by_name, offer.listed, ours, offer.finder_leads
+            )
         self.changes_tools = bool(self.weaver) or body is not call.body
         body = self._translated(body) if self.is_translated else body
         if call.drops_stale_thinking:
@@ -135,6 +145,13 @@ class Bridge:
             self.is_translated or asks_for_usage or not self.streams
         )
         """Whether a stream's usage is there for the gateway alone."""
+
+    def restored(self, call: Call) -> Call:
+        """Gives a call that the upstream would take as the client is to get it."""
+        if self.renaming:
+            return self.renaming.restored(call)
+        namespace, name = self.target.own_name(self.call.body, call.name)
+        return replace(call, name=name, namespace=namespace)
 
     def _translated(self, body: Json) -> Json:
         call, target = self.call, self.target

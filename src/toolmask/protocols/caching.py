@@ -82,7 +82,7 @@ def placed(
     room, anywhere = MOST_POINTS - len(theirs), profile.cache_points == "anywhere"
     if profile.cache_points == "none":
         return own
-    if depth >= CacheDepth.MESSAGES and not in_messages:
+    if depth >= CacheDepth.MESSAGES and not in_messages and profile.cache_points != "system":
         # The cache looks back only 20 blocks, so the previous request's end is marked as well.
         for index in [i for i, m in enumerate(messages) if m["role"] == "user"][:-3:-1]:
             if room > 0 and (content := marked(messages[index].get("content"), anywhere)):

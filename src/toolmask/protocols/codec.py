@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from toolmask.core.errors import InputError
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Event, Frame, Reply, Request, Stop, Tools
+from toolmask.core.messages import Call, Event, Frame, Reply, Request, Stop, Tools
 from toolmask.core.model import Usage
 from toolmask.core.shapes import quoted
 
@@ -52,6 +52,10 @@ class Splicer(ABC):
     @abstractmethod
     def with_text(self, piece: Piece, text: str) -> Piece:
         """The text may be empty."""
+
+    @abstractmethod
+    def with_call(self, piece: Piece, call: Call, text: str) -> Frame | None:
+        """Gives a piece's frame as it would be for another call, with this much of its text."""
 
     def is_only_usage(self, frame: Frame) -> bool:
         return False

@@ -27,6 +27,9 @@ _FAULTS = [
     # The second is how Claude reports a point that Bedrock could not translate.
     (Fault.CACHE_POINTS, (400, 403), r"cach(e|ing)|\.type: Field required"),
 ]
+_ADDITIONS = re.compile(
+    "defer|beta|tool.(addition|reference|search)|additional_tools", re.IGNORECASE
+)
 _STATUSES_IN_STREAMS = {
     "InternalServerException": 500,
     "ModelStreamErrorException": 424,
@@ -109,6 +112,11 @@ def _fault(status: int, text: str) -> Fault:
         if status in statuses and re.search(words, text, re.IGNORECASE):
             return fault
     return Fault.TRANSIENT if status in _TRANSIENT_STATUSES else Fault.FINAL
+
+
+def names_addition(error: RequestError) -> bool:
+    """Tells whether a refusal is of a service's own way to add tools, or of the route for that."""
+    return error.fault is Fault.NO_ROUTE or bool(_ADDITIONS.search(str(error)))
 
 
 def malformed_answer() -> RequestError:

@@ -1,14 +1,14 @@
 """Makes one reply for the client from those of several model calls."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import reduce
 from itertools import count
 from typing import TypeVar
 
 from toolmask.core.json_data import Json, summed
-from toolmask.core.messages import Call, Reply, Said, Text
 from toolmask.protocols.codec import Codec
 
 SEPARATOR = "\n\n"
@@ -19,30 +19,15 @@ T = TypeVar("T")
 _INPUT = re.compile("input|prompt|cache", re.IGNORECASE)
 
 
-class Joiner:
-    """Goes by way of the neutral form. A subclass keeps what that form would lose."""
-
-    separator = ""
-
+class Joiner(ABC):
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
 
-    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
-        parts = list[Said]()
-        for whole, left_out in replies:
-            reply = self._codec.decode_reply(whole)
-            if self.separator and reply.text and any(isinstance(p, Text) for p in parts):
-                parts.append(Text(self.separator))
-            parts += without_calls(self._own_parts(reply), lambda p: isinstance(p, Call), left_out)
-        return self._codec.writer(model, body).reply(replace(reply, parts=tuple(parts)))
+    @abstractmethod
+    def joined(self, replies: Sequence[RoundReply]) -> Json: ...
 
-    def without_text(self, reply: Json) -> Json:
-        said = self._codec.decode_reply(reply)
-        parts = tuple(part for part in self._own_parts(said) if not isinstance(part, Text))
-        return self._codec.writer("", {}).reply(replace(said, parts=parts))
-
-    def _own_parts(self, reply: Reply) -> Sequence[Said]:
-        return reply.parts
+    @abstractmethod
+    def without_text(self, reply: Json) -> Json: ...
 
     def joined_usage(self, usages: Sequence[Json], streams: bool) -> Json:
         """Gives the usage of one answer that took several model calls.

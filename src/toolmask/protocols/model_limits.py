@@ -50,6 +50,8 @@ def fitted(
         request = replace(request, output=replace(output, schema=output_schema(output.schema)))
     keeps_points = profile.cache_points != "none"
     system: Any = turns.unblank(p for p in request.system if keeps_points or not _is_point(p))
+    if profile.cache_points == "system":  # Such a point has one life, which may not be named.
+        system = [CachePoint() if _is_point(part) else part for part in system]
     return replace(
         request,
         system=tuple(system),

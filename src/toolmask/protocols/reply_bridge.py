@@ -6,6 +6,8 @@ from toolmask.core.json_data import Json, loaded
 from toolmask.core.messages import Call, End, Event, Frame, PartEnd, PartStart, as_events, assembled
 from toolmask.protocols.bridge import Bridge
 
+_USAGE_HOLDERS = ("usage", "response", "message")
+
 
 class ReplyBridge:
     def __init__(self, bridge: Bridge) -> None:
@@ -15,6 +17,8 @@ class ReplyBridge:
         self._has_called = self._is_skipping = False
         self._reply: Json = {}
         self._frames: list[Frame] = []
+        self.counts_cache = self._target.always_counts_cache
+        """Whether the usage says how much was cached. Some servers cache, and do not say."""
 
     def reply(self, content: bytes) -> tuple[Json, bytes | None]:
         """Gives a whole answer, with its bytes if nothing was changed."""
@@ -31,6 +35,7 @@ class ReplyBridge:
 
     def _received(self, content: bytes) -> Json:
         self._reply = {**loaded(content)}
+        self.counts_cache = self.counts_cache or _counts_cache(self._reply)
         return self._weaver.unmarked(self._reply) if self._weaver else self._reply
 
     def _with_own_fields(self, data: Json) -> Json:
@@ -46,6 +51,7 @@ class ReplyBridge:
         return weaver.as_replayed(blocks, keeps_reasoning) if self._bridge.is_translated else blocks
 
     def frames(self, frame: Frame) -> list[Frame]:
+        self.counts_cache = self.counts_cache or _counts_cache(frame.data)
         self._frames += [frame] if self._weaver else []
         data = self._weaver.unmarked(frame.data) if self._weaver else frame.data
         data = data if self._bridge.is_translated else self._with_own_fields(data)
@@ -67,3 +73,13 @@ class ReplyBridge:
             if not self._is_skipping or isinstance(event, End):
                 yield from renaming.restored_events(event) if renaming else [event]
             self._is_skipping &= not isinstance(event, PartEnd)
+
+
+def _counts_cache(data: Json) -> bool:
+    for key, value in data.items():
+        if isinstance(value, dict) and (key in _USAGE_HOLDERS or key.endswith("_details")):
+            if _counts_cache(value):
+                return True
+        elif isinstance(value, int) and "cache" in key:
+            return True
+    return False

@@ -14,7 +14,8 @@ def relisted(
     body: Json,
     offered: Collection[str],
     listed: Sequence[str],
-    finder: Definition | None,
+    ours: Sequence[Definition],
+    ours_lead: bool = False,
 ) -> Json:
     """Entries that are not `offered` tools, such as cache points, stay where they are."""
     definitions = protocol.tools(body)
@@ -26,7 +27,10 @@ def relisted(
     # The listed tools take each other's places, in the order given.
     for place, position in zip(sorted(shown), shown, strict=True):
         entries[place] = [definitions[position]]
-    if finder:  # After the last tool, and so before a cache point that closes the list.
-        entries[max(taken)].append(protocol.definition(finder))
+    added = [*map(protocol.definition, ours)]
+    if ours_lead:
+        entries[min(taken)][:0] = added
+    else:  # After the last tool, and so before a cache point that closes the list.
+        entries[max(taken)] += added
     tools = [entry for kept in entries for entry in kept]
     return body if tools == definitions else protocol.with_tools(body, tools)

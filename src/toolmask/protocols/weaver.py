@@ -2,17 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
+from typing import Any
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Block, Round
-from toolmask.core.messages import Frame, Request, Result, Said, Text, Turn, assembled
+from toolmask.core.messages import (
+    Call,
+    Definition,
+    Frame,
+    Request,
+    Result,
+    Said,
+    Text,
+    Turn,
+    assembled,
+    definitions,
+)
 from toolmask.core.offer import Load, Offer
 from toolmask.core.profile import ModelProfile
-from toolmask.core.tool import ToolSet
+from toolmask.core.tool import Names, ToolSet
+from toolmask.protocols.aliases import qualified
 from toolmask.protocols.base import Protocol
+from toolmask.protocols.joiner import SEPARATOR
 from toolmask.protocols.outlines import Outliner
 from toolmask.protocols.tool_lists import relisted
+from toolmask.protocols.tools import quick_name
 
 
 class Weaver(Outliner):
@@ -24,6 +41,7 @@ class Weaver(Outliner):
         """`sent_name` gives the name that a tool has after translation."""
         assert offer.additions and offer.finder
         self.protocol, self.additions, self.finder = protocol, offer.additions, offer.finder
+        self.dispatcher = offer.additions.layout.dispatcher
         self.listed = [*map(sent_name, offer.listed or ())]
         self._tools, self._sent_name = tools, sent_name
         self.answers = 0
@@ -39,6 +57,7 @@ class Weaver(Outliner):
             own = self.encoded(Turn("user", results)) if results else []
             entries += self.with_results(own, asked) if own else asked
             own_end, results = len(entries), ()
+            answer = self._dispatched(answer, rounds) if answer and self.dispatcher else answer
             said = [*held] if answer is None else [b for e in answer for b in self.blocks(e)]
             is_parted = any(each.blocks for each in rounds)
             if is_parted and not entries and said and said[0].get("type") == "compaction":
@@ -52,6 +71,7 @@ class Weaver(Outliner):
                 load = Load(names, results, self.finder.name, f"{len(entries)}_{number}")
                 turns = [turn for turn in self.additions.turns(load) if turn.parts]
                 entries += [entry for turn in turns for entry in self.encoded(turn)]
+                entries = self._noted(entries, names, each.only) if self.dispatcher else entries
                 if each.reminds and any(turn.role == "user" for turn in turns):
                     entries += self.reminders(asked)
                 entries += self.answer(content) if content else []
@@ -77,6 +97,66 @@ class Weaver(Outliner):
                 asked = [*run]
         yield asked, None, [*by_turn[turn], *self.additions.layout.rounds]
 
+    @cached_property
+    def _definitions(self) -> dict[str | None, Json]:
+        """Gives the client's tools as the upstream would have got them, by their names there."""
+        return {quick_name(tool): tool for tool in self.protocol.tools(self.body)}
+
+    def definition(self, name: str) -> Definition | None:
+        if name not in self._unlisted and name not in self.listed:
+            return None
+        alone = self.protocol.with_tools(self.body, [self._definitions[name]])
+        return replace(definitions(self.protocol.codec.decode_tools(alone))[0], name=name)
+
+    @cached_property
+    def _unlisted(self) -> set[str]:
+        return set(map(self._sent_name, self._tools.names)).difference(self.listed)
+
+    def is_listed(self, name: str) -> bool:
+        return name not in self._unlisted
+
+    def _dispatched(self, answer: list[Json], rounds: Sequence[Round]) -> list[Json]:
+        """Gives an answer with its calls as the model made them."""
+        dispatcher, written = self.dispatcher, [w for each in rounds for w in each.written]
+        assert dispatcher
+
+        def replayed(call: Call) -> Call:
+            named = replace(call, name=qualified(call.namespace, call.name), namespace="")
+            made = dispatcher.replayed(named, self.is_listed(named.name), written)
+            return call if made is named else made
+
+        return list(self.protocol.calls.changed(answer, replayed))
+
+    def _noted(self, entries: list[Json], loaded: Names, only: Names) -> list[Json]:
+        """Adds the definitions to the last message or result.
+
+        A message of their own would end the model's turn, and with it, on many, its reasoning.
+        """
+        assert self.dispatcher
+        tools = [*filter(None, map(self.definition, loaded))]
+        if not (note := self.dispatcher.note(tools, tuple(map(self._sent_name, only)))):
+            return entries
+        for place in reversed(range(len(entries))):
+            if self.is_answer(entries[place]):
+                break
+            if noted := self.with_note(entries[place], note):
+                return [*entries[:place], noted, *entries[place + 1 :]]
+        return [*entries, *self.encoded(Turn("user", (Text(note),)))]
+
+    def with_note(self, entry: Json, note: str) -> Json | None:
+        """Gives an entry with more text at its end, if it is a user's or a result."""
+        is_heard = entry["role"] in ("user", "tool")
+        return entry | {"content": self.continued(entry.get("content"), note)} if is_heard else None
+
+    def continued(self, content: Any, note: str) -> Any:
+        """The last text takes the note, so that the client's cache point on it covers that too."""
+        if not isinstance(content, list):
+            return f"{content}{SEPARATOR}{note}" if content else note
+        *earlier, last = content or [{}]
+        if isinstance(last.get("text"), str):
+            return [*earlier, last | {"text": self.continued(last["text"], note)}]
+        return [*content, self.text_block(note)]
+
     def _results(self, each: Round) -> tuple[Result, ...]:
         searches = ((b.hidden, b.result) for b in each.blocks if b.hidden and b.result)
         return tuple(Result(self.call_id(call), (Text(text),)) for call, text in searches)
@@ -85,7 +165,8 @@ class Weaver(Outliner):
         """Gives the whole body. `last_asked` is the client's end, if ours comes after it."""
         body, offered = self.body | {self.protocol.history_field: entries}, self._tools.names
         offered_names = set(map(self._sent_name, offered))
-        return relisted(self.protocol, body, offered_names, self.listed, self.finder)
+        ours = [self.finder, *([self.dispatcher.definition()] if self.dispatcher else [])]
+        return relisted(self.protocol, body, offered_names, self.listed, ours)
 
     def entries(self, body: Json) -> list[Json]:
         return list(body[self.protocol.history_field])

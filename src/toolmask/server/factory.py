@@ -18,6 +18,7 @@ from toolmask.gateway.gateway import Gateway
 from toolmask.gateway.learner import Learner
 from toolmask.gateway.live_releases import LiveReleases, Load
 from toolmask.gateway.models import Models
+from toolmask.gateway.observations import Observations
 from toolmask.gateway.planner import Planner
 from toolmask.gateway.suspensions import Suspensions
 from toolmask.gateway.timed_selector import TimedSelector
@@ -93,6 +94,7 @@ def build_app(
         routing=routing,
         clock=clock,
         suspensions=Suspensions(clock),
+        observations=Observations(store, settings.upstream, guarded, clock),
     )
     capture = Capture(Captures(settings.capture), waits) if settings.capture else None
     return create_app(Gateway(planner, capture), access, emit, waits)

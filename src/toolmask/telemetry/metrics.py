@@ -67,7 +67,7 @@ def measure(record: Record) -> dict[Metric, float]:
         Metric.COST: record.bill.cost_usd,
         Metric.SAVING: record.bill.estimated_saving_usd,
         Metric.RECOVERIES: record.loop.recoveries or 0,
-        Metric.APPENDED: 1 if record.loop.carrier else None,
+        Metric.APPENDED: 1 if record.reason == Reason.APPENDED else None,
         Metric.TOOLS_LOADED: record.loop.tools_loaded,
         Metric.CARRIER_FALLBACKS: 1 if record.loop.carrier_fallback else None,
         Metric.THINKING_DROPPED: 1 if record.loop.thinking_dropped else None,

@@ -53,7 +53,9 @@ class AwsTransport:
     def _sign(self, request: Outgoing) -> Any:
         """May block, to renew the credentials."""
         try:
-            getattr(self._connected(), request.operation)(Own=request, **self._parameters(request))
+            # boto3 knows no operation for a path, but signs it as it does any other call.
+            operation = "invoke_model" if request.operation.startswith("/") else request.operation
+            getattr(self._connected(), operation)(Own=request, **self._parameters(request))
         except _Signed as signed:
             return signed.request
         except (BotoCoreError, ClientError) as error:
@@ -92,6 +94,9 @@ def _take_own(params: Json, context: Json, **_: object) -> None:
 def _put_own(params: Json, context: Json, **_: object) -> None:
     request: Outgoing = context.pop("own")
     params["body"] = request.content
+    if request.operation.startswith("/"):
+        params["url"] = params["url"].removesuffix(params["url_path"]) + request.operation
+        params["url_path"] = request.operation
     params["headers"] = {"Content-Type": "application/json"} | params["headers"] | _passed(request)
 
 

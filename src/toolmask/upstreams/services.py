@@ -1,13 +1,16 @@
 """The services that `--upstream` can name."""
 
 import asyncio
+import math
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from botocore.exceptions import BotoCoreError, ClientError
 
 from toolmask.aws import aws_client, aws_setting
-from toolmask.core.errors import InputError, reading_reply
+from toolmask.core.errors import Fault, InputError, RequestError, reading_reply
 from toolmask.core.json_data import Json
 from toolmask.core.profile import ModelProfile
 from toolmask.core.threads import in_thread
@@ -37,6 +40,12 @@ _GEOGRAPHIES = {
     "ap-southeast-2": "au",
 }
 _BEDROCK_CLAUDE = re.compile(r"(?:[a-z-]+\.)?anthropic\.(claude-.+?)(?:-v\d+(?::\d+)?)?")
+_GPT = re.compile(r"([a-z-]+\.)?openai\.gpt-(?!oss).+")
+_RESPONSES = "/openai/v1/responses"
+_MAKERS = re.compile(r"https://(api\.openai\.com|api\.anthropic\.com|[\w.-]+\.azure\.com)\b")
+# How servers of open models sign their list. They refuse an added tool, or void their cache for it.
+_OPEN_SERVERS = ("vllm", "sglang", "llamacpp", "library")
+_ASK_AGAIN_SECONDS = 600
 _DATES = {
     "claude-haiku-4-5": "20251001",
     "claude-opus-4-5": "20251101",
@@ -69,9 +78,16 @@ class Bedrock(Upstream):
                 "count_tokens",
             ),
         ]
+        self._responses = Route(RESPONSES, aws, SSE, _RESPONSES, _RESPONSES, takes_arns=False)
+
+    def routes_of(self, model: str) -> Sequence[Route]:
+        return [self.routes[0], self._responses] if _GPT.fullmatch(model) else self.routes
 
     def route(self, call: ModelCall) -> Route:
-        """Only Claude takes a Messages body."""
+        """Only Claude takes a Messages body, and GPT has its cache only behind Responses."""
+        is_foreign = call.protocol is not CONVERSE and Fault.NO_ROUTE not in call.avoided
+        if is_foreign and _GPT.fullmatch(call.named):
+            return self._responses
         if not (call.alias or call.model):
             raise InputError("model is missing")
         is_other = call.protocol is MESSAGES and not call.profile.is_claude
@@ -116,6 +132,20 @@ def _profiles_model(arn: str) -> str:
 
 
 class _UrlService(Upstream):
+    def __init__(self, base_url: str, has_native: bool = True) -> None:
+        is_plain = _MAKERS.match(base_url) or not has_native
+        self._has_native, self._ask_at = has_native, math.inf if is_plain else 0.0
+
+    async def has_native_carriers(self, credentials: Mapping[str, str]) -> bool:
+        """Any other address may be a proxy of the maker's, unless it says what it is."""
+        if time.monotonic() >= self._ask_at:
+            self._ask_at = time.monotonic() + _ASK_AGAIN_SECONDS
+            with suppress(RequestError, TimeoutError):
+                async with asyncio.timeout(_LOOK_UP_SECONDS):
+                    owners = [entry.get("owned_by") for entry in await self.models(credentials)]
+                self._has_native = not (owners and all(o in _OPEN_SERVERS for o in owners))
+        return self._has_native
+
     async def models(self, credentials: Mapping[str, str]) -> list[Json]:
         route = self.routes[0]
         _, headers = route.protocol.addressed({}, {}, Address(route.protocol, "", ModelProfile()))
@@ -127,6 +157,7 @@ class _UrlService(Upstream):
 class Anthropic(_UrlService):
     def __init__(self, base_url: str, key: str | None) -> None:
         """`base_url` is what Anthropic's SDK would be given, with or without `/v1`."""
+        super().__init__(base_url)
         address, mark, query = base_url.partition("?")
         url = UrlTransport(
             f"{address.rstrip('/').removesuffix('/v1')}/v1{mark}{query}", key, "x-api-key"
@@ -142,6 +173,7 @@ class Anthropic(_UrlService):
 class OpenAICompatible(_UrlService):
     def __init__(self, base_url: str, key: str | None, has_chat: bool = True) -> None:
         """`base_url` is what an OpenAI SDK would be given."""
+        super().__init__(base_url, has_native="//bedrock-mantle." not in base_url)
         url = UrlTransport(base_url, key)
         chat = Route(CHAT, url, SSE, "chat/completions", "chat/completions")
         responses = Route(RESPONSES, url, SSE, "responses", "responses", "responses/input_tokens")

@@ -28,6 +28,7 @@ class Route:
     streamed: str
     counting: str | None = None
     """This and the two above name operations of the transport."""
+    takes_arns: bool = True
 
 
 class UpstreamResponse:
@@ -74,11 +75,19 @@ class Upstream:
         own = self.own_route(call.protocol)
         return own if own and Fault.NO_ROUTE not in call.avoided else self.routes[0]
 
+    def routes_of(self, model: str) -> Sequence[Route]:
+        return self.routes
+
     def own_route(self, protocol: Protocol) -> Route | None:
         return next((r for r in self.routes if r.protocol.family == protocol.family), None)
 
-    def carrying(self, carrier: Carrier) -> Route | None:
-        return next((r for r in self.routes if r.protocol.family in carrier.protocols), None)
+    def carrying(self, model: str, carrier: Carrier) -> Route | None:
+        routes = self.routes_of(model)
+        return next((r for r in routes if r.protocol.family in carrier.protocols), None)
+
+    async def has_native_carriers(self, credentials: Mapping[str, str]) -> bool:
+        """Tells whether the model's maker may be behind it, and so the maker's own carriers."""
+        return True
 
     def model_id(self, model: str) -> str:
         """This service's id for a model that a client names as another service does."""

@@ -347,7 +347,7 @@ def _messages(turn: Turn) -> Iterator[Json]:
             calls, opaque = [*calls, opaque | encode_call(part)], {}
         elif isinstance(part, Reasoning):
             opaque = given(part.opaque, "call", dict)
-            message = given(part.opaque, "message", dict) | message
+            message |= given(part.opaque, "message", dict)
             if (name := part.opaque.get("field")) in REASONING_FIELDS:
                 message[name] = f"{message.get(name, '')}{part.text}"
     if calls:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Call, Frame
 from toolmask.protocols.chat.replies import DONE, CallNumbers, decode_stop, fragment_fields
 from toolmask.protocols.chat.requests import REASONING_FIELDS
 from toolmask.protocols.codec import Kind, Piece, Splicer
@@ -86,6 +86,13 @@ class ChatSplicer(Splicer):
     def with_text(self, piece: Piece, text: str) -> Piece:
         frame = _with_delta(piece.frame, content=text) if piece.frame and text else None
         return replace(piece, frame=frame, text=text)
+
+    def with_call(self, piece: Piece, call: Call, text: str) -> Frame | None:
+        if not (piece.frame and (text or piece.name or piece.call_id or not piece.text)):
+            return None
+        (fragment,) = piece.frame.data["choices"][0]["delta"]["tool_calls"]
+        function = ({"name": call.name} if piece.name else {}) | {"arguments": text}
+        return _with_delta(piece.frame, tool_calls=[fragment | {"function": function}])
 
     def leave_out(self, piece: Piece) -> None:
         self._carried.take(piece.call_id)

@@ -5,20 +5,21 @@ from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.demands import Demands, Thinking
-from toolmask.core.json_data import Json
-from toolmask.core.messages import Reasoning, Reply, Said
+from toolmask.core.json_data import Json, filled
+from toolmask.core.messages import Call
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
 from toolmask.core.shapes import given
 from toolmask.protocols.base import Protocol
 from toolmask.protocols.caching import with_tool_points
+from toolmask.protocols.calls import CallFormat
 from toolmask.protocols.chat import replies, requests, stream
 from toolmask.protocols.chat.weaver import ChatWeaver
 from toolmask.protocols.codec import Codec
 from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import CHAT_ERRORS
-from toolmask.protocols.joiner import SEPARATOR, Joiner
-from toolmask.protocols.signatures import ID_MARK
+from toolmask.protocols.joiner import SEPARATOR, Joiner, RoundReply
+from toolmask.protocols.signatures import ID_MARK, CarriedReasoning
 from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
 
@@ -29,16 +30,39 @@ OPENAI_HEADERS = (
 
 
 class _ChatJoiner(Joiner):
-    separator = SEPARATOR
+    def joined(self, replies: Sequence[RoundReply]) -> Json:
+        carried, calls = CarriedReasoning(), []
+        messages = [reply["choices"][0]["message"] for reply, _ in replies]
+        for message, (_, left_out) in zip(messages, replies, strict=True):
+            for place, call in enumerate(message.get("tool_calls") or ()):
+                if place in left_out:
+                    carried.take(call.get("id") or "")
+                else:
+                    calls.append(call | filled(id=carried.onto(call.get("id") or "")))
+        joined = {key: value for key, value in messages[-1].items() if key != "tool_calls"}
+        for name in requests.REASONING_FIELDS:
+            thoughts = (each[name] for each in messages if isinstance(each.get(name), str))
+            joined |= filled(**{name: "".join(thoughts)})
+        if any(earlier := [self._codec.decode_reply(reply).text for reply, _ in replies[:-1]]):
+            texts = *earlier, self._codec.decode_reply(replies[-1][0]).text
+            joined["content"] = SEPARATOR.join(filter(None, texts))
+        return _with_message(replies[-1][0], joined | filled(tool_calls=calls))
 
-    def _own_parts(self, reply: Reply) -> Sequence[Said]:
-        """Reasoning in a call's id is also given as text, and must not count twice."""
-        is_carried = any(isinstance(p, Reasoning) and p.origin == "claude" for p in reply.parts)
-        return [
-            p
-            for p in reply.parts
-            if not (is_carried and isinstance(p, Reasoning) and p.origin == "chat")
-        ]
+    def without_text(self, reply: Json) -> Json:
+        return _with_message(reply, reply["choices"][0]["message"] | {"content": None})
+
+
+def _with_message(reply: Json, message: Json) -> Json:
+    return reply | {"choices": [reply["choices"][0] | {"message": message}]}
+
+
+def _call_in(block: Json) -> Call | None:
+    is_call = block.get("function") or block.get("custom")
+    return requests.decode_call(block, "tool_calls") if is_call else None
+
+
+def _with_call(block: Json, call: Call) -> Json:
+    return block | {"function": {"name": call.name, "arguments": call.arguments}}
 
 
 class Chat(Protocol):
@@ -54,6 +78,7 @@ class Chat(Protocol):
         stream.ChatSplicer,
     )
     joiner, errors, weaver = _ChatJoiner(codec), CHAT_ERRORS, ChatWeaver
+    calls = CallFormat(_call_in, _with_call)
 
     def conversation(self, body: Json) -> Conversation:
         return read_conversation(given(body, "messages", list))
@@ -78,8 +103,10 @@ class Chat(Protocol):
             left_alone=Reason.OWN_SEARCH if has_field(body.get("tools"), "defer_loading") else None,
         )
 
-    def unrestricted(self, body: Json) -> Json:
-        return body | {"tool_choice": "required" if requests.choice(body) == "any" else "auto"}
+    def with_choice(self, body: Json, name: str) -> Json:
+        unnamed = "required" if requests.choice(body) == "any" else "auto"
+        named = {"type": "function", "function": {"name": name}}
+        return body | {"tool_choice": named if name else unnamed}
 
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         messages = body["messages"]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Call, Frame
 from toolmask.protocols.codec import Piece, Splicer
 from toolmask.protocols.converse.replies import STOPS
 
@@ -49,6 +49,16 @@ class ConverseSplicer(Splicer):
     def with_text(self, piece: Piece, text: str) -> Piece:
         frame = piece.frame.changed(delta={"text": text}) if piece.frame and text else None
         return replace(piece, frame=frame, text=text)
+
+    def with_call(self, piece: Piece, call: Call, text: str) -> Frame | None:
+        if piece.frame and piece.name:
+            use = piece.frame.data["start"]["toolUse"] | {"name": call.name}
+            return piece.frame.changed(start={"toolUse": use})
+        return (
+            piece.frame.changed(delta={"toolUse": {"input": text}})
+            if piece.frame and text
+            else None
+        )
 
     def frames(self, piece: Piece) -> Iterator[Frame]:
         frame, block = piece.frame, piece.block

@@ -1,23 +1,26 @@
 """Reads and patches a Converse body."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.demands import Demands
 from toolmask.core.json_data import Json
+from toolmask.core.messages import Call
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
-from toolmask.core.shapes import given, objects, typed
+from toolmask.core.shapes import given, json_object, objects, typed
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.caching import Sections, placed
+from toolmask.protocols.calls import CallFormat
 from toolmask.protocols.codec import Codec
 from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.converse import replies, requests, stream
 from toolmask.protocols.converse.weaver import ConverseWeaver
 from toolmask.protocols.errors import AWS_ERRORS
-from toolmask.protocols.joiner import Joiner
+from toolmask.protocols.joiner import Joiner, RoundReply, without_calls
 from toolmask.protocols.signatures import is_claudes
 from toolmask.protocols.thinking import asked_thinking, dropping_stale_blocks
 from toolmask.protocols.transcript import Transcript
@@ -25,10 +28,43 @@ from toolmask.protocols.transcript import Transcript
 _POINT = {"cachePoint": {"type": "default"}}
 
 
+class _ConverseJoiner(Joiner):
+    def joined(self, replies: Sequence[RoundReply]) -> Json:
+        kept = (
+            without_calls(reply["output"]["message"]["content"], _is_call, left_out)
+            for reply, left_out in replies
+        )
+        return _with_content(replies[-1][0], [block for blocks in kept for block in blocks])
+
+    def without_text(self, reply: Json) -> Json:
+        blocks = reply["output"]["message"]["content"]
+        return _with_content(reply, [block for block in blocks if "text" not in block])
+
+
+def _with_content(reply: Json, blocks: list[Json]) -> Json:
+    return reply | {"output": {"message": reply["output"]["message"] | {"content": blocks}}}
+
+
+def _is_call(block: Json) -> bool:
+    return "toolUse" in block
+
+
+def _call_in(block: Json) -> Call | None:
+    if not (use := block.get("toolUse")):
+        return None
+    return Call(
+        use["toolUseId"], use["name"], json.dumps(use.get("input") or {}, ensure_ascii=False)
+    )
+
+
+def _with_call(block: Json, call: Call) -> Json:
+    return {"toolUse": block["toolUse"] | {"name": call.name, "input": json_object(call.arguments)}}
+
+
 class Converse(Protocol):
     name = family = "converse"
     origin = "claude"
-    has_choice_none = False
+    has_choice_none, always_counts_cache = False, True
     header_prefixes = ("x-amzn-bedrock-",)
 
     codec = Codec(
@@ -36,7 +72,8 @@ class Converse(Protocol):
         *(replies.decode, replies.decode_usage, replies.ConverseReader, replies.ConverseWriter),
         stream.ConverseSplicer,
     )
-    joiner, errors, weaver = Joiner(codec), AWS_ERRORS, ConverseWeaver
+    joiner, errors, weaver = _ConverseJoiner(codec), AWS_ERRORS, ConverseWeaver
+    calls = CallFormat(_call_in, _with_call)
 
     def conversation(self, body: Json) -> Conversation:
         messages = given(body, "messages", list)
@@ -61,6 +98,7 @@ class Converse(Protocol):
             wants_json=bool(given(body, "outputConfig", dict).get("textFormat") or form),
             thinking=asked_thinking(own),
             has_signed_thinking=any(_is_signed(block.get("reasoningContent")) for block in blocks),
+            is_screened=bool(body.get("guardrailConfig")),
         )
 
     def signatures(self, message: Json) -> Iterator[object]:
@@ -74,6 +112,10 @@ class Converse(Protocol):
         documents = (block["document"] for block in blocks if "document" in block)
         is_cited = any(each.get("citations") or each.get("context") for each in documents)
         return bool(headers or is_cited or any(map(body.get, requests.BEDROCKS_OWN)))
+
+    def with_choice(self, body: Json, name: str) -> Json:
+        choice = {"tool": {"name": name}} if name else {"any": {}}
+        return body | {"toolConfig": body["toolConfig"] | {"toolChoice": choice}}
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         # A cache point needs something before it, and masking may have taken that away.

@@ -1,5 +1,7 @@
 """Weaves searches and loads into a Converse history."""
 
+from typing import Any
+
 from toolmask.core.json_data import Json
 from toolmask.protocols.outlines import Kind
 from toolmask.protocols.weaver import Weaver
@@ -13,6 +15,20 @@ class ConverseWeaver(Weaver):
 
     def text_block(self, text: str) -> Json:
         return {"text": text}
+
+    def continued(self, content: Any, note: str) -> Any:
+        if not (isinstance(content, list) and content):
+            return super().continued(content, note)
+        *earlier, last = content
+        if "cachePoint" in last:
+            return [*self.continued(earlier, note), last]
+        if result := last.get("toolResult"):
+            inner = super().continued(result.get("content") or [], note)
+            return [*earlier, {"toolResult": result | {"content": inner}}]
+        return super().continued(content, note)
+
+    def said(self, reply: Json) -> list[Json]:
+        return list(reply["output"]["message"]["content"])
 
     def call_id(self, block: Json) -> str:
         return str(block["toolUse"]["toolUseId"])

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Call, Frame
 from toolmask.protocols.codec import Kind, Piece, Splicer
 from toolmask.protocols.messages.replies import STOPS, usage_in
 
@@ -56,6 +56,14 @@ class MessagesSplicer(Splicer):
             else None
         )
         return replace(piece, frame=frame, text=text)
+
+    def with_call(self, piece: Piece, call: Call, text: str) -> Frame | None:
+        if (frame := piece.frame) and piece.name:
+            return frame.changed(content_block=frame.data["content_block"] | {"name": call.name})
+        if frame and piece.text:
+            delta = frame.data["delta"] | {"partial_json": text}
+            return frame.changed(delta=delta) if text else None
+        return frame
 
     def frames(self, piece: Piece) -> Iterator[Frame]:
         frame, block = piece.frame, piece.block

@@ -1,18 +1,20 @@
 """Reads and patches a Messages body, as Anthropic's API and as Bedrock's InvokeModel take it."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from toolmask.core.conversation import Conversation
 from toolmask.core.demands import Demands
 from toolmask.core.json_data import Json, filled
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Call, Frame
 from toolmask.core.model import CacheDepth
 from toolmask.core.profile import ModelProfile
 from toolmask.core.selection import Reason
-from toolmask.core.shapes import given, strings
+from toolmask.core.shapes import given, json_object, strings
 from toolmask.protocols.base import Address, Protocol
 from toolmask.protocols.caching import Sections, placed, point_on, with_tool_points
+from toolmask.protocols.calls import CallFormat
 from toolmask.protocols.codec import Codec, typed_frame
 from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import AWS_ERRORS, MESSAGES_ERRORS
@@ -41,7 +43,7 @@ _BEDROCK_BETAS = (
 
 
 class _MessagesJoiner(Joiner):
-    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
+    def joined(self, replies: Sequence[RoundReply]) -> Json:
         kept = (
             without_calls(reply["content"], lambda block: block.get("type") == "tool_use", left_out)
             for reply, left_out in replies
@@ -60,6 +62,18 @@ class _MessagesJoiner(Joiner):
         }
 
 
+def _call_in(block: Json) -> Call | None:
+    if block.get("type") != "tool_use":
+        return None
+    return Call(
+        block["id"], block["name"], json.dumps(block.get("input") or {}, ensure_ascii=False)
+    )
+
+
+def _with_call(block: Json, call: Call) -> Json:
+    return block | {"name": call.name, "input": json_object(call.arguments)}
+
+
 class Messages(Protocol):
     name = family = "messages"
     origin = "claude"
@@ -72,6 +86,7 @@ class Messages(Protocol):
         stream.MessagesSplicer,
     )
     joiner, errors, weaver = _MessagesJoiner(codec), MESSAGES_ERRORS, MessagesWeaver
+    calls = CallFormat(_call_in, _with_call)
 
     def conversation(self, body: Json) -> Conversation:
         return read_conversation(given(body, "messages", list), body.get("system"))
@@ -98,6 +113,12 @@ class Messages(Protocol):
     def signatures(self, message: Json) -> Iterable[object]:
         thoughts = (block for block in blocks_of(message) if block.get("type") in THINKING)
         return (block.get("signature") or block.get("data") for block in thoughts)
+
+    def with_choice(self, body: Json, name: str) -> Json:
+        kept = without(given(body, "tool_choice", dict), "name")
+        return body | {
+            "tool_choice": kept | {"type": "tool" if name else "any"} | filled(name=name)
+        }
 
     def with_tools(self, body: Json, tools: list[Any]) -> Json:
         return body | {"tools": with_tool_points(tools, body["tools"])}

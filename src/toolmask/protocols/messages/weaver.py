@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from toolmask.core.json_data import Json, compact_json, filled
 from toolmask.core.messages import Frame, Part, Result, Text, ToolLoad, Turn
@@ -45,6 +46,12 @@ class MessagesWeaver(Weaver):
 
     def encoded(self, turn: Turn) -> list[Json]:
         return [{"role": turn.role, "content": [*map(_block, turn.parts)]}]
+
+    def continued(self, content: Any, note: str) -> Any:
+        if isinstance(content, list) and content and content[-1].get("type") == "tool_result":
+            result = content[-1] | {"content": super().continued(content[-1].get("content"), note)}
+            return [*content[:-1], result]
+        return super().continued(content, note)
 
     def reminders(self, asked: list[Json]) -> Iterable[Json]:
         return filter(is_reminder, asked)

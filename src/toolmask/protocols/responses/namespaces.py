@@ -20,6 +20,11 @@ def is_member(tool: Json) -> bool:
     return _MEMBER_OF in tool
 
 
+def namespace_of(body: Json, name: str) -> str:
+    members = (tool for tool in flattened(body["tools"]) if is_member(tool))
+    return next((str(tool[_MEMBER_OF]) for tool in members if tool["name"] == name), "")
+
+
 def _members(tool: Json, where: str) -> Iterator[Json]:
     if tool.get("type") != "namespace":
         yield tool

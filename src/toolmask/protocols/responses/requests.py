@@ -208,6 +208,17 @@ def decode_call(item: Json, where: str) -> Call:
     return Call(call_id, name, arguments, given(item, "namespace", str, where), takes_text)
 
 
+def call_in(item: Json) -> Call | None:
+    return decode_call(item, "item") if item.get("type") in CALLS else None
+
+
+def with_call(item: Json, call: Call) -> Json:
+    kept = {key: value for key, value in item.items() if key != "namespace"}
+    return (
+        kept | {"name": call.name, "arguments": call.arguments} | filled(namespace=call.namespace)
+    )
+
+
 def _with_reasoning_first(turn: Turn) -> Turn:
     """What came in a call's id stood before the text too."""
     if turn.role != "assistant":

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from toolmask.core.json_data import Json
-from toolmask.core.messages import Frame
+from toolmask.core.messages import Call, Frame
 from toolmask.protocols.aliases import qualified
 from toolmask.protocols.codec import Kind, Piece, Splicer
 from toolmask.protocols.responses.replies import (
@@ -16,7 +16,7 @@ from toolmask.protocols.responses.replies import (
     TEXT_DELTA,
     decode_stop,
 )
-from toolmask.protocols.responses.requests import CALLS, decode_call
+from toolmask.protocols.responses.requests import CALLS, decode_call, with_call
 from toolmask.protocols.signatures import CarriedReasoning
 
 _KINDS: dict[object, Kind] = {"reasoning": "reasoning"}
@@ -76,6 +76,18 @@ class ResponsesSplicer(Splicer):
             frame=piece.frame.changed(delta=text) if piece.frame and text else None,
             text=text,
         )
+
+    def with_call(self, piece: Piece, call: Call, text: str) -> Frame | None:
+        self._is_spliced = True
+        if not (frame := piece.frame):
+            return None
+        if "item" in frame.data:
+            whole = call if frame.data["type"] == DONE else replace(call, arguments="")
+            return frame.changed(item=with_call(frame.data["item"], whole))
+        if "delta" in frame.data:
+            return frame.changed(delta=text) if text else None
+        fields = {"name": call.name, "arguments": call.arguments}
+        return frame.changed(**{key: fields[key] for key in fields.keys() & frame.data.keys()})
 
     def with_usage(self, piece: Piece, usage: Json) -> Piece:
         frame = piece.frame

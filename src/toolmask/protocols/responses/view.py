@@ -11,13 +11,14 @@ from toolmask.core.selection import Reason
 from toolmask.core.shapes import given, objects
 from toolmask.protocols.aliases import qualified
 from toolmask.protocols.base import Protocol
+from toolmask.protocols.calls import CallFormat
 from toolmask.protocols.chat.view import OPENAI_HEADERS, effort_thinking
 from toolmask.protocols.codec import Codec
 from toolmask.protocols.conversations import read_conversation
 from toolmask.protocols.errors import RESPONSES_ERRORS
 from toolmask.protocols.joiner import Joiner, RoundReply
 from toolmask.protocols.responses import replies, requests, stream
-from toolmask.protocols.responses.namespaces import flattened, grouped
+from toolmask.protocols.responses.namespaces import flattened, grouped, namespace_of
 from toolmask.protocols.responses.weaver import ResponsesWeaver
 from toolmask.protocols.signatures import ID_MARK, CarriedReasoning, unpacked
 from toolmask.protocols.tools import has_field
@@ -25,7 +26,7 @@ from toolmask.protocols.transcript import Transcript
 
 
 class _ResponsesJoiner(Joiner):
-    def joined(self, replies: Sequence[RoundReply], model: str, body: Json) -> Json:
+    def joined(self, replies: Sequence[RoundReply]) -> Json:
         carried, kept = CarriedReasoning(), []
         for reply, left_out in replies:
             places = count()
@@ -55,6 +56,7 @@ class Responses(Protocol):
         stream.ResponsesSplicer,
     )
     joiner, errors, weaver = _ResponsesJoiner(codec), RESPONSES_ERRORS, ResponsesWeaver
+    calls = CallFormat(requests.call_in, requests.with_call)
     history_field = "input"
 
     def conversation(self, body: Json) -> Conversation:
@@ -99,8 +101,13 @@ class Responses(Protocol):
             left_alone=_reason_to_leave(body, self.tools(body)),
         )
 
-    def unrestricted(self, body: Json) -> Json:
-        return body | {"tool_choice": "required" if requests.choice(body) == "any" else "auto"}
+    def with_choice(self, body: Json, name: str) -> Json:
+        unnamed = "required" if requests.choice(body) == "any" else "auto"
+        return body | {"tool_choice": {"type": "function", "name": name} if name else unnamed}
+
+    def own_name(self, body: Json, name: str) -> tuple[str, str]:
+        namespace = namespace_of(body, name)
+        return namespace, name.removeprefix(qualified(namespace, ""))
 
     def dropping_stale_thinking(self, body: Json) -> Json:
         """Reasoning with no id is not tied to the item after it, which may be a lost search."""

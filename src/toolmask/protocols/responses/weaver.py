@@ -1,7 +1,6 @@
 """Weaves searches and loads into the items of a Responses request."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 from toolmask.core.json_data import Json
 from toolmask.core.layout import Round
@@ -43,9 +42,14 @@ class ResponsesWeaver(Weaver):
         past = self.additions.layout.past
         return past[-1].rounds[-1] if past and self.body.get("previous_response_id") else Round()
 
-    @cached_property
-    def _definitions(self) -> dict[object, Json]:
-        return {tool.get("name"): tool for tool in self.protocol.tools(self.body)}
+    def with_note(self, entry: Json, note: str) -> Json | None:
+        key = "output" if entry.get("type") in requests.RESULTS else "content"
+        if key == "content" and entry.get("role") != "user":
+            return None
+        content = entry.get(key)
+        if isinstance(content, list) and not (content and "text" in content[-1]):
+            return entry | {key: [*content, {"type": "input_text", "text": note}]}
+        return entry | {key: self.continued(content, note)}
 
     def encoded(self, turn: Turn) -> list[Json]:
         items = [*requests.turn_items(turn)]
