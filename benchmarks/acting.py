@@ -69,13 +69,15 @@ def _steps(messages: list[Json], names: set[str]) -> Iterator[Step]:
             heard, said, is_open = "", "", bool(calls)
 
 
-def fitted(step: Step, schemas: dict[str, Json]) -> Step:
-    """Gives a step in which made-up arguments replace any that do not fit their schema."""
-    calls = [
-        (name, values if fits(json.dumps(values), schemas[name]) else example_of(schemas[name]))
-        for name, values in step.calls
-    ]
-    return replace(step, calls=calls)
+def fitted(steps: list[Step], tools: list[Json]) -> Iterator[Step]:
+    """Puts made-up arguments in the place of any that do not fit their schema."""
+    schemas = {tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools}
+    for step in steps:
+        calls = [
+            (name, values if fits(json.dumps(values), schemas[name]) else example_of(schemas[name]))
+            for name, values in step.calls
+        ]
+        yield replace(step, calls=calls)
 
 
 class Client:

@@ -116,7 +116,7 @@ _EVERY_MODEL = {
     "list": replace(_ASKING, model="deepseek/deepseek-v3.2"),
     "call_tool": replace(_ASKING, model="z-ai/glm-5.3"),
     "Claude, deferral refused": replace(_ASKING, client="messages", refuses="defer_loading"),
-    "Nova": replace(_ON_BEDROCK, model="us.amazon.nova-pro-v1:0"),
+    "Nova": replace(_ON_BEDROCK, model="us.amazon.nova-2-lite-v1:0"),
     "GPT on Bedrock": replace(_ASKING, client="responses", model="us.openai.gpt-5.6-terra"),
     "unknown, asks": _UNKNOWN,
     "unknown, asks, has no cache": replace(_UNKNOWN, has_cache=False),
@@ -295,9 +295,7 @@ def measure(folder: Path, split: str, name: str) -> Result | None:
     if split == "train" and case.served:
         train, logged = train[: 2 * len(train) // 3], train[2 * len(train) // 3 :][:100]
     logs = case.traffic([steps for messages in logged if (steps := [*steps_of(messages, names)])])
-    if not case.insists:
-        schemas = {f["name"]: f.get("parameters", {}) for f in (tool["function"] for tool in tools)}
-        logs = [[fitted(step, schemas) for step in steps] for steps in logs]
+    logs = logs if case.insists else [[*fitted(steps, tools)] for steps in logs]
     earlier = _earlier(case, [s for messages in train if (s := [*steps_of(messages, names)])], logs)
     own = "".join(message["content"] for message in logged[0] if message["role"] == "system")
     system = own + filler(case.system_tokens - len(own) // 4) if case.system_tokens else ""

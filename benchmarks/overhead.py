@@ -17,7 +17,7 @@ from typing import Any
 import click
 import httpx2
 
-from benchmarks.acting import CLIENTS, Step, filler, steps_of
+from benchmarks.acting import CLIENTS, Step, filler, fitted, steps_of
 from benchmarks.data import data_argument, load_plans
 from benchmarks.loopback import (
     bare_proxy,
@@ -50,6 +50,7 @@ class Case:
     streams: bool = False
     has_peers: bool = False
     tools: int = 0
+    carrier: str = ""
     joined: int = 1
     """How many conversations are run as one."""
 
@@ -67,6 +68,11 @@ CASES = {
     "Responses": _GPT,
     "Responses, streamed": replace(_GPT, streams=True),
     "Chat, translated to Responses": replace(_GPT, client="chat"),
+    "Messages, call_tool": Case(has_peers=True, carrier="call_tool"),
+    "Messages, call_tool, streamed": Case(streams=True, carrier="call_tool"),
+    "Chat, call_tool": Case("chat", OpenAIStandIn, "glm-5.3"),
+    "Chat, list": Case("chat", OpenAIStandIn, "deepseek-v3.2"),
+    "Converse, list, no cache": Case("converse", BedrockStandIn, "deepseek.v3.2"),
     "Messages, ten times the history": Case(joined=10),
     "Messages, 5,000 tools": Case(tools=5000),
 }
@@ -125,6 +131,7 @@ def measure(
     A step with an extra model call is left out: the bill's benchmark counts those.
     """
     tools, logs = traffic(folder, count)
+    logs = [[*fitted(log, tools)] for log in logs]
     copies = (  # With short descriptions, or embedding them would take most of the run.
         function(f"{f['name'][:50]}_{n}", f["description"][:40], parameters=f["parameters"])
         for n, f in enumerate(tool["function"] for tool in cycle(tools))
@@ -148,6 +155,8 @@ def measure(
         )
         options += "--select-seconds", "300", "--state", str(scratch / str(time.time_ns()))
         options += "--loading", "append"  # The slower way, whatever the stand-in's usage says.
+        if case.carrier:
+            options += "--profiles", json.dumps({case.model: {"carrier": case.carrier}})
         # The floor passes the client's own request to a service that speaks its protocol.
         own = {"messages": AnthropicStandIn, "converse": BedrockStandIn}.get(
             case.client, OpenAIStandIn
@@ -186,7 +195,7 @@ def measure(
                     times[name] = 1000 * (time.perf_counter() - started - clock.seconds)
                     if name == "ours":
                         is_timed = number >= _WARM_UP and clock.calls == 1
-                        assert not is_timed or answer.headers["x-toolmask-reason"] == "appended"
+                        assert not is_timed or "x-toolmask-carrier" in answer.headers
                     client.take(
                         client.assembled(answer.content) if case.streams else answer.json(),
                         step.results,

@@ -126,11 +126,14 @@ def test_a_new_topic_gets_a_new_list(gateway, bedrock):
         ("Anything else?", "Use lookup_employee", "lookup_employee", True),
     ],
 )
-def test_a_kept_list_gives_way_to_the_tool_under_discussion(gateway, bedrock, said, reply, needed):
+def test_a_kept_list_gives_way_to_the_tool_under_discussion(
+    gateway, bedrock, said, reply, needed, searches
+):
     bedrock.script, agent = [Turn(text=said)], OpenAIAgent(gateway)
     agent.ask()
     agent.ask(reply)
-    assert [needed in request.tool_names for request in bedrock.requests] == [False, True]
+    assert (needed in bedrock.last.tool_names, len(bedrock.requests)) == (True, 2)
+    assert not searches or needed not in bedrock.requests[0].tool_names
 
 
 def test_a_busy_catalog_is_judged_warm_although_masking_had_cooled_it(gateway, clock):

@@ -49,8 +49,8 @@ def test_with_no_cache_the_list_is_chosen_anew_and_keeps_what_was_asked_for(serv
     agent.run()
     agent.ask("Who is on call?")
     assert agent.ask("Thanks").names == [FAR]
-    first, *_, on_call, _ = (set(request.tool_names) for request in bedrock.requests)
-    assert (bool(first - on_call), "get_on_call" in on_call - first) == (True, True)
+    sent = [set(request.tool_names) for request in bedrock.requests]
+    assert ("get_on_call" in sent[3] - sent[0], bool(sent[2] - sent[3])) == (True, True)
     assert max(len(request.tool_names) for request in bedrock.requests) < 25
     assert len(bedrock.requests) == 5  # One search.
     assert all(name in str(bedrock.last.api.tools()[0]) for name in NAMES)

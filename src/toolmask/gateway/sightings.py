@@ -10,6 +10,8 @@ from toolmask.gateway.observations import Trait
 from toolmask.gateway.planner import Plan
 
 _FAILED_TRIAL = 10
+_FEWEST_READ = 256
+"""A server may report a few tokens of its chat template as cached, whatever else it does."""
 Sighting = tuple[Trait, bool, float]
 """A trait, whether it showed, and if not, how likely it was to."""
 
@@ -18,9 +20,11 @@ def sightings(plan: Plan, outcome: FinalAnswer, first: Usage | None) -> Iterator
     """`first` is the usage of the first model call."""
     yield from _of_searching(plan, outcome)
     if first and outcome.replies.counts_cache:
-        if first.cache_read_tokens:
+        if first.cache_read_tokens >= _FEWEST_READ:
             yield Trait.CACHES, True, 0
-        elif not first.cache_write_tokens and _should_be_read(plan, outcome):
+        elif not (first.cache_read_tokens or first.cache_write_tokens) and _should_be_read(
+            plan, outcome
+        ):
             yield Trait.CACHES, False, 1
 
 

@@ -114,6 +114,11 @@ def _indexed(policy: MaskPolicy, situation: Situation, first: Sequence[str]) -> 
     """Shows the likeliest tools in full and the others by name, in place of all tools."""
     assert situation.window is not None
     ranking, room = situation.selection.ranking, situation.window.room
+    if situation.profile.searches is False:  # The names would only confuse it.
+        names = unique(
+            first[: 2 * FOUND_TOOLS], situation.best(2 * _MOST_TOOLS), situation.required
+        )
+        return Mask(_leading(policy, situation, names, room), Reason.CAPPED)
     best = situation.best(_MOST_TOOLS if ranking[0][1] > ranking[-1][1] else 1)
     for_index = min(sum(map(_name_size, situation.tools.names)), room // 2)
     names = unique(first[: 2 * FOUND_TOOLS], best, situation.required)

@@ -51,6 +51,7 @@ def situation_of(
     is_bound = profile.binds_thinking is not False or bool(session and session.is_bound)
     bound_thinking = demands.has_signed_thinking and is_bound
     able = [each.name for each in carriers_from(profile.carrier) if has_route(each)]
+    able = [] if profile.searches is False else able
     untried = [name for name in able if not (session and name in session.failed)]
     layout = _carried(kept, able if bound_thinking or demands.continues else untried)
     # With no cache to keep, and no reasoning, a plain list is both cheaper and surer.
