@@ -99,7 +99,7 @@ def main(
     options = *_SERVER, "--threads", str(threads), "--slot-save-path", str(kept)
     with (
         scratch_folder(),
-        llama_server(llama, SMOLLM3, file, kept / "log", *options, port=port) as url,
+        llama_server(llama, SMOLLM3, file, kept / f"log-{port}", *options, port=port) as url,
     ):
         settings, encoder = Settings(upstream=url, edge=True), Encoder(locate_encoder())
         rules, recommender = settings.rules, UpstreamTextModel(connect(url), file.stem)

@@ -67,7 +67,8 @@ class Served:
 
     missed: Names
     extra_calls: int
-    is_replaced: bool
+    counts_on_recall: bool
+    """It got a list, and its model is not known to ask for what that lacks."""
 
 
 class _Run:
@@ -122,7 +123,8 @@ class _Run:
         self.calls, self.hits = self.calls + len(called), self.hits + len(called) - len(missed)
         self.extra_calls += extra
         self._has_searched |= bool(extra and first.directory)
-        return Served(missed, extra, footprint(first, situation).sharing == "own")
+        is_listed = footprint(first, situation).sharing == "own"
+        return Served(missed, extra, is_listed and not situation.profile.searches)
 
     def _charge(self, state: State, account: Account, depth: CacheDepth, output: int) -> None:
         situation, mask, profile = state.situation, state.mask, state.situation.profile
@@ -184,9 +186,11 @@ class Biller:
         return served[0][Policy.CHEAPEST]
 
     def own_cache(self, moment: Moment) -> CacheDepth:
+        if not moment.situation.profile.has_cache:
+            return CacheDepth.NONE
         if self._caches is not None:
             return CacheDepth.MESSAGES if self._caches else CacheDepth.NONE
-        by_itself = moment.situation.profile.cache_points == "none"
+        by_itself = moment.situation.profile.caches_unasked
         return CacheDepth.MESSAGES if by_itself else moment.logged.cache
 
     def _time(self, spacing: str, situation: Situation) -> float:

@@ -63,7 +63,7 @@ def _change(charge: Charge, today: Charge) -> str:
 
 
 def decide(rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool) -> Decision:
-    """`recall` is the shortlist's, and matters only where the list would be replaced."""
+    """`recall` is the shortlist's, and matters only for a model that may not search."""
     today, cached, ours = rows[TODAY], rows[CACHED], rows[Policy.CHEAPEST]
     caching = f"Caching alone costs {_change(cached, today)} than today."
     caching_pays = cached.ratio <= _WORTHWHILE * today.ratio
@@ -73,7 +73,7 @@ def decide(rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool
         return Decision(verdict, "toolmask eval OTHER_LOGS")
     if recall and recall.value < _SAFE_RECALL:
         verdict = (
-            f"Keep masking off: this model's list must be replaced, and that hides the needed tool "
+            f"Keep masking off: this model may not search, and its list lacks the needed tool "
             f"in {1 - recall.value:.1%} of steps. Train on more logs like these."
         )
         return Decision(f"{verdict} {caching}" if caching_pays else verdict, instead)

@@ -158,8 +158,8 @@ def evaluate(
     recall = share([o.hit for o in outcomes], [o.conversation for o in outcomes])
     seen = count_trained_on(selector, [logs[number] for number in plans])
     month = _month(traffic, len(served), max(times) - min(times) if is_timed else 0)
-    is_replaced = fmean(each.is_replaced for own in served.values() for each in own) > 0.1
-    decision = decide(bill.likeliest, recall if is_replaced else None, seen > len(plans) / 10)
+    needs_recall = fmean(each.counts_on_recall for own in served.values() for each in own) > 0.1
+    decision = decide(bill.likeliest, recall if needs_recall else None, seen > len(plans) / 10)
     calls = Counter(outcome.called for outcome in outcomes)
     by_tool = spending.by_tool(month.times, calls)
     own = caching.most_common(1)[0][0]

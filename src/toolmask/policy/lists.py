@@ -20,7 +20,7 @@ from toolmask.policy.rules import Rules
 _MOST_LIKELY, _MOST_KEPT = 16, 24
 # Chosen on the train splits (docs/benchmarks.md).
 _CHANCES_AHEAD = 2
-_CAUTIOUS_COVER, _MOST_UNCOVERED = 0.99, 0.02
+_CAUTIOUS_COVER, _MOST_UNCOVERED = 0.98, 0.02
 _TO_START = 1.15
 _CALLING = 0.8
 """The share of answers that call a tool."""
@@ -110,6 +110,8 @@ def _lists(rules: Rules, situation: Situation, is_tight: bool) -> list[Mask]:
     else:
         used = tools.known(unique(reversed(situation.conversation.calls)))[:_MOST_KEPT]
         kept = tools.known(previous.asked if previous else ())
+        if previous and is_masked and not (is_tight or situation.follows_user):
+            kept = previous.shown  # Results push down a tool that the request is yet to need.
         start = Mask(unique(needed, tools.in_order(used, kept)), Reason.SHORTLIST, directory=names)
     if is_tight:
         return [start, _with(start, _likely(rules, start, situation), Reason.SHORTLIST)]
