@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
@@ -18,7 +19,7 @@ from toolmask.core.record import Record
 from toolmask.core.store import Journal
 from toolmask.stores.circuit_breaker import CircuitBreaker
 
-_FORMAT, _REMEMBERED = 1, 1024
+_FORMAT, _REMEMBERED, _MOST_ENTRIES = 1, 1024, 16
 _DAY, _FRESH_SECONDS, _WRITE_AGAIN_SECONDS = 86_400, 30, 3600
 
 
@@ -57,12 +58,10 @@ class Observations:
         known, now = self._known.setdefault((agent, model), _Known()), self._clock()
         if now - known.read_at >= _FRESH_SECONDS:
             known.read_at, key = now, self._key(agent, model)
-            entries = await self._guarded(lambda: self._journal.newest(key, len(Trait)), record)
-            for place, content in entries or ():
-                match json.loads(content):
-                    case {"toolmask_observed": 1, "found": bool(found), "at": at}:
-                        if at >= known.findings.get(Trait(place), (False, 0))[1]:
-                            known.findings[Trait(place)] = found, at
+            stored = await self._guarded(lambda: self._read(key), record)
+            for trait, (found, at) in (stored or {}).items():
+                if at >= known.findings.get(trait, (False, 0))[1]:
+                    known.findings[trait] = found, at
         return corrected(profile, *(self._found(known, trait) for trait in Trait))
 
     def note(
@@ -79,6 +78,16 @@ class Observations:
         known.findings[trait], key = (is_seen, now), self._key(agent, model)
         content = compact_json({"toolmask_observed": _FORMAT, "found": is_seen, "at": now}).encode()
         return [lambda: self._journal.put(key, int(trait), content, _SECONDS[trait])]
+
+    def _read(self, key: str) -> dict[Trait, tuple[bool, float]]:
+        """An entry that is damaged, or of a later release, says nothing."""
+        findings = {}
+        for place, content in self._journal.newest(key, _MOST_ENTRIES):
+            with suppress(ValueError):
+                match json.loads(content):
+                    case {"toolmask_observed": 1, "found": bool(found), "at": int(at) | float(at)}:
+                        findings[Trait(place)] = found, float(at)
+        return findings
 
     def _found(self, known: _Known, trait: Trait) -> bool | None:
         found, at = known.findings.get(trait, (None, 0))
