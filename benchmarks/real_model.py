@@ -34,12 +34,8 @@ from toolmask.upstreams.text_model import UpstreamTextModel
 
 _ARMS = (ALL_TOOLS, "fused", "dtdr-l", "less-is-more")
 _REQUEST = {"parallel_tool_calls": False}
-_SERVER = (
-    *("--predict", "160", "--temp", "0"),
-    # Most of a call's tokens repeat the prompt's, so drafting them shortens the run.
-    *("--spec-type", "ngram-simple", "--spec-ngram-simple-size-n", "2"),
-    *("--spec-ngram-simple-size-m", "5", "--spec-draft-n-max", "5"),
-)
+# On a processor, flash attention and drafting both slow a long prompt's answers.
+_SERVER = "--predict", "160", "--temp", "0", "--flash-attn", "off"
 _HELD_OUT = 45
 
 

@@ -36,8 +36,10 @@ def visible_tools(body, items):
 
 
 def declares_twice(body, items):
-    """OpenAI answers that with a 500."""
-    listed = {tool["name"] for tool in _flat(body.get("tools", []))}
+    """OpenAI answers that with a 500, unless the listed one is deferred."""
+    listed = {
+        tool["name"] for tool in _flat(body.get("tools", [])) if not tool.get("defer_loading")
+    }
     return any(tool["name"] in listed for tool in added_tools(items))
 
 
