@@ -540,3 +540,12 @@ def test_a_long_loop_with_misses_never_rewrites_its_history(claude, records):
     assert (
         sum(record["cache_write_tokens"] for record in logged) < 1.01 * logged[-1]["input_tokens"]
     )
+
+
+def test_the_history_is_read_after_many_parallel_calls_and_a_load(claude):
+    claude.model.script = [Turn([("search_orders", {"query": str(n)}) for n in range(11)])]
+    agent = claude.agent(gateway=claude.gateway("--wait-tokens", "9999999"))
+    first = agent.ask(f"{REFUND}. {'Here is the whole story. ' * 400}")
+    agent.messages[-1]["content"].append({"type": "text", "text": "Who is on call?"})
+    assert agent.step().tokens[1] > 0.8 * first.tokens[0]
+    assert claude.model.last.body["messages"][-1]["role"] == "system"  # So there was a load.

@@ -3,11 +3,15 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support.agents import AGENTS, ConverseAgent, MessagesAgent, OpenAIAgent, ResponsesAgent
 from tests.support.samples import NAMES, REFUND, TOOLS, UNRELATED, function, responses_tool, user
 from tests.support.scenes import FAR, FARTHER, FLAG, Scene
 from tests.support.turns import CLOSING_TEXT, THOUGHT, Turn
+from toolmask.core.dispatcher import Dispatcher
+from toolmask.core.messages import Call
 
 CLIENTS = ["chat", "converse", "messages", "responses"]
 GLM = "z-ai/glm-5.3"
@@ -289,3 +293,27 @@ def test_a_guardrail_never_reads_definitions_in_the_users_words(claude):
     assert agent.run("Who is on call?") == (["get_on_call"], CLOSING_TEXT)
     assert claude.model.last.body["messages"][0]["content"][0] == {"text": "Who is on call?"}
     assert (agent.headers["x-toolmask-carrier"], claude.is_intact()) == ("call_tool", True)
+
+
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.sampled_from(["a", "call_tool", '{"x": 1}', "{"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["name", "arguments", "input", "x"]), inner)
+    ),
+)
+
+
+@given(VALUES, st.booleans())
+def test_whatever_is_read_is_replayed_as_it_was_written(fields, takes_text):
+    dispatcher = Dispatcher("call_tool", takes_text)
+    for each in (fields, {"name": "a", "arguments": fields}):
+        said = Call("1", "call_tool", json.dumps(each))
+        if meant := dispatcher.read(said, {"a": {}}.get):
+            kept = filter(None, [dispatcher.written(said, meant, is_listed=False)])
+            replayed = dispatcher.replayed(meant, False, kept)
+            assert (meant.name, replayed.name) == ("a", "call_tool")
+            assert json.loads(replayed.arguments) == each

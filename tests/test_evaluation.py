@@ -56,18 +56,19 @@ def test_the_figures_are_those_of_the_selectors_own_answers(evaluate, artifacts)
     assert ["get_on_call", "create_incident"] in [edge[:2] for edge in report["transitions"]]
 
 
-REPLACING = "--loading", "replace", "--model", "gpt-4o"
+REPLACING = "--model", "mistral.ministral-3-3b-instruct"
 
 
 @pytest.mark.parametrize(
     ("records", "options", "verdict"),
     [
         (list(shop_log(range(500, 520))), (), "Switch toolmask on"),
+        (list(shop_log([500])), (), "Too few conversations to tell"),
         (list(shop_log(range(500, 505))), REPLACING, "Too few steps to tell"),
         (
             [*shop_log(range(500, 520)), *map(miss, range(2000, 2005))],
             REPLACING,
-            "hides the needed",
+            "lacks the needed",
         ),
         ([miss(1) | {"tools": TOOLS[-10:]}], ["--cached"], "toolmask would save nothing"),
         (
@@ -78,7 +79,7 @@ REPLACING = "--loading", "replace", "--model", "gpt-4o"
         (list(shop_log(range(50))), (), "50 of 50 conversations were trained on"),
         (list(shop_log(range(50))), (), "Cannot tell"),
     ],
-    ids=["on", "few", "misses", "no-saving", "only-caching", "warning", "trained-on"],
+    ids=["on", "one", "few", "misses", "no-saving", "only-caching", "warning", "trained-on"],
 )
 def test_the_verdict(evaluate, records, options, verdict):
     assert verdict in evaluate(records, *options)

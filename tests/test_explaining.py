@@ -107,3 +107,18 @@ def test_catalog_gives_up_on_a_server_that_says_nothing(tmp_path):
     (config := tmp_path / "mcp.json").write_text(json.dumps({"servers": {"silent": silent}}))
     with pytest.raises(SetupError, match="no server gave its tools"):
         invoke("catalog", config, "--timeout", "0.3")
+
+
+@pytest.mark.parametrize("model", [MODEL, "deepseek-v3.2"])
+def test_all_tools_cheaper_comes_with_its_arithmetic(serve, model):
+    agent = MessagesAgent(serve(), tools=TOOLS[:30], model=model)
+    agent.system = "Be kind. " * 4000
+    agent.ask()
+    request_id = agent.headers["x-toolmask-request-id"]
+    (step,) = json.loads(invoke("explain", request_id, "--json").stdout)
+    saves, costs = step["weighing"]["saves"], step["weighing"]["costs"]
+    assert (step["reason"], 0 < saves < costs) == ("all tools cheaper", True)
+    assert (
+        f"save about {saves} input tokens, and cost {costs:,}"
+        in invoke("explain", request_id).stdout
+    )

@@ -125,7 +125,7 @@ class Selector:
         if not ranking:
             return {}
         catalog = self._builders[offered].index()
-        return contributions(self.artifact, conversation, catalog, ranking)
+        return contributions(self.artifact, conversation.without_reminders(), catalog, ranking)
 
     def learn(self, messages: Any, tools: Any) -> None:
         """Count the calls in a conversation, finished or not, so that later rankings are better.
@@ -162,7 +162,7 @@ class Selector:
         """`select` for the gateway, which has read its input and cannot wait for a new catalog."""
         if not tools.names:
             return Selection.unranked(definitions, tools, Reason.NO_TOOLS)
-        usual = counts.front if counts else ()
+        conversation, usual = conversation.without_reminders(), counts.front if counts else ()
         seen = self._builders.get(tools) or self._builders.setdefault(
             tools, IndexBuilder(tools, self._encoder)
         )

@@ -39,6 +39,14 @@ def _lines(number: int, step: Json) -> Iterator[str]:
     yield f"Step {number}, {at} UTC, {step['model']}, request {step['id']}"
     how = ", ".join(filter(None, (step["reason"], step["carrier"], step["carrier_fallback"])))
     yield f"  The model saw {step['shown']:,} of {step['offered']:,} tools ({how})."
+    if weighing := step.get("weighing"):
+        saves, costs, behind = (weighing[name] for name in ("saves", "costs", "behind"))
+        yield (
+            f"  At each call, hiding tools would save about {saves:,} input tokens, "
+            f"and cost {costs:,} in loads, searches and writes to the cache."
+        )
+        if behind:
+            yield f"  It is paused, since the bill is {behind:,} tokens over that of all tools."
     if step["learned_from"]:
         yield f"  The ranking had learned from {step['learned_from']:,} conversations."
     if step["front"]:

@@ -1,8 +1,12 @@
 """A conversation as ranking sees it: who said what, and which tools were called."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
+
+_REMINDER_START = "<system-reminder>"
+_REMINDER = re.compile(rf"{_REMINDER_START}.*?(</system-reminder>|$)", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +63,16 @@ class Conversation:
     @property
     def last_call_failed(self) -> bool:
         return self.messages[-1].failed
+
+    def without_reminders(self) -> "Conversation":
+        """Takes out what Claude Code adds to a user's messages. It is no part of any request."""
+        kept: list[Message] = []
+        for message in self.messages:
+            if message.role != "user" or _REMINDER_START not in message.text:
+                kept.append(message)
+            elif (text := _REMINDER.sub("", message.text).strip()) or not kept:
+                kept.append(replace(message, text=text))
+        return Conversation(tuple(kept))
 
     def steps(self, start: int = 0) -> Iterator[tuple["Conversation", str]]:
         """Yields each call from message `start` on, with all that a selector saw before it."""

@@ -106,6 +106,18 @@ class Situation:
 
 
 @dataclass(frozen=True, slots=True)
+class Weighing:
+    """Why all tools are cheaper. Its figures are plain input tokens, for each model call."""
+
+    saves: int
+    """What the hidden tools would no longer cost."""
+    costs: int
+    """What loading some of them, searching and writing the cache anew would."""
+    behind: int
+    """How far the bill is over the baseline, if that alone rules hiding out."""
+
+
+@dataclass(frozen=True, slots=True)
 class Mask:
     """The tools that the model can see at one call."""
 
@@ -118,6 +130,7 @@ class Mask:
     has_finder: bool = True
     directory: str = ""
     """The names of all tools, from which a plain list's `find_tools` can load."""
+    weighing: Weighing | None = None
 
     @property
     def front(self) -> Names:

@@ -29,6 +29,18 @@ def svg(parent: Element, width: int, height: int, label: str, **attributes: obje
     return add(parent, "svg", None, **size, **style, **attributes)
 
 
+def bar_chart(parent: Element, title: str, bars: Mapping[str, tuple[float, str]]) -> None:
+    """Each bar has a length, and the text that stands after it. The last one is ours."""
+    longest, left = max(length for length, _ in bars.values()) or 1, 110
+    chart = svg(parent, _WIDTH, 32 * len(bars), title)
+    for row, (name, (length, text)) in enumerate(bars.items()):
+        y, width = 32 * row + 4, (_WIDTH - 2 * left) * length / longest
+        colour = COLOURS[0 if row == len(bars) - 1 else -1]
+        add(chart, "text", name, x=left - 8, y=y + 16, text_anchor="end")
+        add(chart, "rect", x=left, y=y, width=float(width), height=24, fill=colour)
+        add(chart, "text", text, x=float(left + width + 6), y=y + 16)
+
+
 def recall_chart(
     parent: Element, curves: Mapping[str, Sequence[Point]], marks: Mapping[str, Point]
 ) -> Element:

@@ -8,6 +8,7 @@ from toolmask.evaluation.intervals import Estimate
 from toolmask.policy.rules import Policy
 
 _SAFE_RECALL, _WORTHWHILE = 0.97, 0.95
+_FEWEST_CONVERSATIONS = 10
 _CACHING = {
     CacheDepth.NONE: "with no prompt caching",
     CacheDepth.TOOLS: "with only the tools cached",
@@ -62,7 +63,9 @@ def _change(charge: Charge, today: Charge) -> str:
     return f"{abs(percent)}% {'more' if percent > 0 else 'less'}" if percent else "the same"
 
 
-def decide(rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool) -> Decision:
+def decide(
+    rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool, conversations: int
+) -> Decision:
     """`recall` is the shortlist's, and matters only for a model that may not search."""
     today, cached, ours = rows[TODAY], rows[CACHED], rows[Policy.CHEAPEST]
     caching = f"Caching alone costs {_change(cached, today)} than today."
@@ -84,6 +87,9 @@ def decide(rows: dict[str, Charge], recall: Estimate | None, is_trained_on: bool
     if recall and recall.low < _SAFE_RECALL:
         verdict = f"Too few steps to tell: recall may be as low as {recall.low:.1%}. Use more logs."
         return Decision(verdict, instead)
+    if conversations < _FEWEST_CONVERSATIONS:
+        verdict = f"Too few conversations to tell: give {_FEWEST_CONVERSATIONS} or more."
+        return Decision(verdict, "toolmask eval MORE_LOGS")
     verdict = (
         f"Switch toolmask on: it costs {_change(ours, today)} than today, "
         f"and {_change(ours, cached)} than caching alone."

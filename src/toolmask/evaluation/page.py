@@ -2,10 +2,17 @@
 
 from xml.etree.ElementTree import Element, tostring
 
-from toolmask.evaluation.charts import add, learning_chart, recall_chart, transition_graph
+from toolmask.evaluation.charts import (
+    add,
+    bar_chart,
+    learning_chart,
+    recall_chart,
+    transition_graph,
+)
 from toolmask.evaluation.report import Report
 from toolmask.evaluation.tables import (
     Table,
+    bill_bars,
     bill_tables,
     learning_table,
     ranking_tables,
@@ -47,6 +54,7 @@ def as_html(report: Report) -> bytes:
     add(body, "h1", "toolmask evaluation")
     if report.assumed:
         add(body, "aside", report.assumed)
+    bar_chart(body, "The bill", bill_bars(report))
     lines = add(body, "ul", id="headline")
     for line in report.headline:
         add(lines, "li", line)

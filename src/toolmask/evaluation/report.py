@@ -159,7 +159,8 @@ def evaluate(
     seen = count_trained_on(selector, [logs[number] for number in plans])
     month = _month(traffic, len(served), max(times) - min(times) if is_timed else 0)
     needs_recall = fmean(each.counts_on_recall for own in served.values() for each in own) > 0.1
-    decision = decide(bill.likeliest, recall if needs_recall else None, seen > len(plans) / 10)
+    is_trained_on = seen > len(plans) / 10
+    decision = decide(bill.likeliest, recall if needs_recall else None, is_trained_on, len(served))
     calls = Counter(outcome.called for outcome in outcomes)
     by_tool = spending.by_tool(month.times, calls)
     own = caching.most_common(1)[0][0]

@@ -4,7 +4,7 @@ import textwrap
 from dataclasses import dataclass
 
 from toolmask.core.printing import printable
-from toolmask.evaluation.bill import APART, AS_LOGGED, BUSY, CACHED, TODAY
+from toolmask.evaluation.bill import APART, AS_LOGGED, BUSY, CACHED, TODAY, Charge
 from toolmask.evaluation.decision import money
 from toolmask.evaluation.model_report import Choices, ModelReport
 from toolmask.evaluation.report import Missed, Report
@@ -47,6 +47,17 @@ def heading(report: Report) -> str:
         else f"{report.method} ({report.artifact})"
     )
     return f"{selector} on {report.overall.steps:,} steps of {report.conversations:,} conversations"
+
+
+def bill_bars(report: Report) -> dict[str, tuple[float, str]]:
+    rows = report.bill.likeliest
+
+    def label(charge: Charge) -> str:
+        if charge.dollars is None:
+            return f"{charge.ratio / rows[TODAY].ratio:.0%}"
+        return f"{money(charge.dollars * report.month.times)} a month"
+
+    return {name: (rows[row].ratio, label(rows[row])) for row, name in _ROW_NAMES.items()}
 
 
 def bill_tables(report: Report) -> list[Table]:

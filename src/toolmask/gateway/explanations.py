@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import asdict
 from itertools import chain
 
 from toolmask.core.errors import InputError, SetupError
@@ -46,6 +47,7 @@ def explanation(situation: Situation, first: Mask, last: Mask, step: Step, recor
         "front": () if situation.past.layout else last.front[:_MOST_NAMES],
         "ahead": entries(ahead, "likely"),
         "asked_for": entries(tuple(chain(*asked)), "asked for"),
+        "weighing": asdict(first.weighing) if first.weighing else None,
         "called": step.calls[:_MOST_NAMES],
     }
     return compact_json(fields).encode()

@@ -8,7 +8,7 @@ from toolmask.carriers.finder import SEARCH_TOKENS
 from toolmask.carriers.registry import footprint
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
-from toolmask.core.situation import Mask, Situation
+from toolmask.core.situation import Mask, Situation, Weighing
 
 _PREFIXES = 1024
 _TOLERANCE = 1.02
@@ -118,6 +118,10 @@ class Account:
     def is_overspent(self, situation: Situation) -> bool:
         """Tells whether the bill is over the baseline by more than bad luck would explain."""
         return self.spent > _TOLERANCE * self.baseline_spent + situation.tools.tokens / 2
+
+    def weighing(self, saves: float, costs: float, situation: Situation) -> Weighing:
+        behind = (self.spent - self.baseline_spent) * self.is_overspent(situation)
+        return Weighing(round(saves), round(costs), round(behind))
 
     def can_spend(self, tokens: float) -> bool:
         """Tells whether a call that may be wasted leaves the bill within the tolerance."""

@@ -80,7 +80,7 @@ class Cheapest(MaskPolicy):
         mask, tools = self.dictated(situation) or self.choose(situation, account), situation.tools
         names = unique(tools.known(mask.names), situation.required, situation.wanted)
         if tools.is_whole(names):
-            return Mask(tools.names, mask.reason)
+            return Mask(tools.names, mask.reason, weighing=mask.weighing)
         return Mask(names, mask.reason, directory=directory)
 
     def wider(self, situation: Situation, shown: Mask, found: Sequence[str]) -> Mask:
@@ -115,7 +115,9 @@ class Cheapest(MaskPolicy):
             return Mask(everything, situation.selection.reason)
         is_forced = self.rules.loading is Loading.APPEND
         if self._appends(situation) or (is_forced and not situation.profile.searches):
-            return Mask(everything, Reason.ALL_CHEAPER)
+            layout = preload.opening(self.rules, situation)
+            weighing = preload.weighing(layout, situation, account) if layout else None
+            return Mask(everything, Reason.ALL_CHEAPER, weighing=weighing)
         if situation.will_think and not self.rules.has_cap:  # A miss would void it.
             return Mask(everything, Reason.SIGNED_THINKING)
         is_ours = same and same.policy == Policy.CHEAPEST and same.reason != Reason.APPENDED

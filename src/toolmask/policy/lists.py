@@ -41,25 +41,24 @@ def cheapest(rules: Rules, situation: Situation, account: Account, is_forced: bo
     is_unsure = not is_tight and tools.is_whole(situation.selection.names)
     everything = Mask(tools.names, situation.selection.reason if is_unsure else Reason.ALL_CHEAPER)
     is_masked = previous is not None and not tools.is_whole(previous.shown)
-    if not (is_masked or is_forced) and account.is_overspent(situation):
-        return everything
-    lists = _lists(rules, situation, is_tight)
+    is_behind = not (is_masked or is_forced) and account.is_overspent(situation)
+    calls = calls_ahead(situation) if previous else account.calls_per_conversation - 1
+    calls *= profile.has_cache  # Or else this choice binds no later call.
 
     def cost(mask: Mask, searches: bool = is_tight) -> float:
         # An opening is where the baseline's price can be had: conversations then keep it warm.
         is_baseline = mask is everything and previous is None
         now = account.baseline_price(situation) if is_baseline else account.price(mask, situation)
-        calls = calls_ahead(situation) if previous else account.calls_per_conversation - 1
-        calls *= profile.has_cache  # Or else this choice binds no later call.
         miss = _CALLING * _uncovered(mask.names, situation) * _miss_price(mask, situation)
         return now + miss + calls * _price_per_call(mask, situation, searches)
 
     def with_wait(mask: Mask) -> float:
         return cost(mask) + _CALLING * _uncovered(mask.names, situation) * rules.wait_tokens
 
-    best = min(lists, key=with_wait)
+    best = min(_lists(rules, situation, is_tight), key=with_wait)
     margin = _TO_START if profile.has_cache and not is_masked else 1
-    if not tools.is_whole(best.names) and (is_forced or margin * cost(best) < cost(everything)):
+    pays = not is_behind and margin * cost(best) < cost(everything)
+    if not tools.is_whole(best.names) and (is_forced or pays):
         return best
     if profile.searches is None and best.directory and not situation.past.answers:
         # A model that sees all tools can never show that it would ask for one.
@@ -71,7 +70,11 @@ def cheapest(rules: Rules, situation: Situation, account: Account, is_forced: bo
             and _may_try(situation)
         ):
             return trial
-    return everything
+    if tools.is_whole(best.names):
+        return everything
+    saves = profile.cache_read * (tools.tokens - footprint(best, situation).tokens)
+    costs = saves + (cost(best) - cost(everything)) / (1 + calls)
+    return replace(everything, weighing=account.weighing(saves, costs, situation))
 
 
 def _may_try(situation: Situation) -> bool:

@@ -12,7 +12,7 @@ from toolmask.carriers.registry import CARRIERS, footprint
 from toolmask.core.layout import Layout, Round
 from toolmask.core.model import CacheDepth
 from toolmask.core.selection import Reason
-from toolmask.core.situation import Mask, Situation
+from toolmask.core.situation import Mask, Situation, Weighing
 from toolmask.core.tool import Names, server_of
 from toolmask.policy.account import Account
 from toolmask.policy.rules import Rules
@@ -63,6 +63,13 @@ def front_and_index(names: Names, pinned: Names) -> tuple[Names, str]:
 
 def pays(layout: Layout, situation: Situation, account: Account) -> bool:
     """Tells whether a model call costs less than with all tools. The wait is left out."""
+    weighed = weighing(layout, situation, account)
+    # A change of mind costs a prefix of its own, so it needs a clear reason.
+    margin = _TO_STOP if account.is_appending else _TO_START
+    return weighed.saves > margin * weighed.costs and not weighed.behind
+
+
+def weighing(layout: Layout, situation: Situation, account: Account) -> Weighing:
     tools, calls = situation.tools, account.calls_per_conversation
     mask = masked(layout, tools)
     loads = (_FIRST_LOADS + (calls - 1) * _LATER_LOADS) / calls
@@ -74,9 +81,7 @@ def pays(layout: Layout, situation: Situation, account: Account) -> bool:
         written = situation.prompt.history_before + footprint(mask, situation).leading
         price = situation.profile.cache_write - situation.profile.cache_read
         cost += written * price / calls_ahead(situation)
-    # A change of mind costs a prefix of its own, so it needs a clear reason.
-    margin = _TO_STOP if account.is_appending else _TO_START
-    return _saving(mask, situation, account) > margin * cost and not account.is_overspent(situation)
+    return account.weighing(_saving(mask, situation, account), cost, situation)
 
 
 def _saving(mask: Mask, situation: Situation, account: Account) -> float:

@@ -99,6 +99,10 @@ class Protocol(ABC):
         """Gives the values in a message that may be signatures of reasoning."""
         return ()
 
+    def for_another_service(self, body: Json) -> Json:
+        """Takes out what a client says to this protocol's own service alone."""
+        return body
+
     def loses_by_translation(self, body: Json, headers: Mapping[str, str]) -> bool:
         """Tells whether the body has something that the codec would pass over without a word."""
         return False

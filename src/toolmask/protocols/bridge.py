@@ -112,6 +112,8 @@ class Bridge:
                 call.protocol, body, tools.by_name, offer.listed, ours, offer.finder_leads
             )
         self.changes_tools = bool(self.weaver) or body is not call.body
+        if target is not call.protocol or (call.profile.is_known and not call.profile.is_claude):
+            body = call.protocol.for_another_service(body)
         body = self._translated(body) if self.is_translated else body
         if call.drops_stale_thinking:
             body = target.dropping_stale_thinking(body)

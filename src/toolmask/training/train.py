@@ -89,7 +89,8 @@ def _demonstrations(logs: Sequence[Logged], catalog: ToolIndex) -> list[Demonstr
     for logged in logs:
         opening = next((m.text for m in logged.conversation.messages if m.role == "user"), "")
         group = text_id(opening)
-        for before, name in logged.steps():
+        for said, name in logged.steps():
+            before = said.without_reminders()
             steps += [
                 Demonstration(before, row, group, logged.masked, logged.is_imagined)
                 for row in catalog.rows([name])

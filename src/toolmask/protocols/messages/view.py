@@ -34,6 +34,7 @@ from toolmask.protocols.tools import has_field
 from toolmask.protocols.transcript import Transcript
 
 _VERSION, _BEDROCK_VERSION = "2023-06-01", "bedrock-2023-05-31"
+_BILLING_LINE = "x-anthropic-billing-header:"
 # Bedrock refuses a beta that it does not know, and many of Anthropic's concern only its own API.
 _BEDROCK_BETAS = (
     *("compact-", "computer-use-", "context-1m-", "context-management-", "effort-"),
@@ -113,6 +114,17 @@ class Messages(Protocol):
     def signatures(self, message: Json) -> Iterable[object]:
         thoughts = (block for block in blocks_of(message) if block.get("type") in THINKING)
         return (block.get("signature") or block.get("data") for block in thoughts)
+
+    def for_another_service(self, body: Json) -> Json:
+        """Claude Code's line for billing is new at each step, and Bedrock refuses it."""
+        system = body.get("system")
+        blocks = [{"type": "text", "text": system}] if isinstance(system, str) else system
+        match blocks:
+            case [{"text": str(text)} as first, *rest] if text.startswith(_BILLING_LINE):
+                own = text.partition("\n")[2].strip()
+                kept = [*[first | {"text": own}] * bool(own), *rest]
+                return without(body, "system") | filled(system=kept)
+        return body
 
     def with_choice(self, body: Json, name: str) -> Json:
         kept = without(given(body, "tool_choice", dict), "name")

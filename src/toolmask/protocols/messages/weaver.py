@@ -11,6 +11,7 @@ from toolmask.protocols.caching import MOST_POINTS, points
 from toolmask.protocols.messages import requests
 from toolmask.protocols.messages.points import (
     THINKING,
+    blocks_of,
     is_reminder,
     last_markable,
     marked,
@@ -23,6 +24,7 @@ from toolmask.protocols.weaver import Weaver
 
 _KINDS: dict[object, Kind] = {"text": "text", "tool_use": "call"}
 _KINDS |= dict.fromkeys(THINKING, "reasoning")
+_LOOK_BACK = 18  # Of 20 blocks, since what we loaded may follow the last request's own end.
 
 
 class MessagesWeaver(Weaver):
@@ -105,13 +107,23 @@ def _cached_to_end(body: Json, ttl: str) -> Json:
     *earlier, last = body["messages"][: end + 1]
     point = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
     if len([*points(body)]) >= MOST_POINTS:
-        if len([*points(earlier)]) > 1:
+        is_spare = len([*points(earlier)]) > 1
+        if is_spare and not (_is_out_of_reach(earlier) and any(points(body["tools"]))):
             earlier = _without_first_point(earlier)
         else:
             section = "tools" if any(points(body["tools"])) else "system"
             body = body | {section: _without_first_point(body[section])}
     last = last | {"content": marked(last["content"], point) or last["content"]}
     return body | {"messages": [*earlier, last, *body["messages"][end + 1 :]]}
+
+
+def _is_out_of_reach(messages: list[Json]) -> bool:
+    """Tells whether the first point is needed to find the last request in the cache.
+
+    Bedrock counts each of many parallel calls, and each result, as a block.
+    """
+    first, *_, last = (i for i, message in enumerate(messages) for _ in points(message))
+    return sum(len(blocks_of(m)) for m in messages[first + 1 : last + 1]) >= _LOOK_BACK
 
 
 def _without_first_point(entries: list[Json]) -> list[Json]:
