@@ -78,11 +78,11 @@ def test_an_mcp_configuration_is_named_as_one(tmp_path):
 def test_pinned_tools_count_in_recall_and_the_verdict(tmp_path):
     records = [{"messages": [user(f"{REFUND} {n}"), *exchange(UNRELATED)]} for n in range(5)]
     log = write_lines(tmp_path / "log.jsonl", records)
-    options = "--no-learn", "--loading", "replace", "--model", "gpt-4o"
+    options = "--no-learn", "--model", "mistral.ministral-3-3b-instruct"
     plain, pinned = report(log, *options), report(log, *options, "--pin", f"a,{UNRELATED}")
-    assert (plain["overall"]["recall"], "hides the needed tool" in plain["verdict"]) == (0, True)
+    assert (plain["overall"]["recall"], "lacks the needed tool" in plain["verdict"]) == (0, True)
     assert (pinned["overall"]["recall"], pinned["most_missed"]) == (1, [])
-    assert "hides the needed tool" not in pinned["verdict"]
+    assert "lacks the needed tool" not in pinned["verdict"]
     assert pinned["overall"]["tools_shown"] == plain["overall"]["tools_shown"] + 1
 
 
