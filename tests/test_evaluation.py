@@ -63,6 +63,11 @@ REPLACING = "--model", "mistral.ministral-3-3b-instruct"
     ("records", "options", "verdict"),
     [
         (list(shop_log(range(500, 520))), (), "Switch toolmask on"),
+        (
+            [*shop_log(range(500, 520)), {"messages": [user("Hi"), *exchange("ToolSearch")]}],
+            (),
+            "Stay as you are",
+        ),
         (list(shop_log([500])), (), "Too few conversations to tell"),
         (list(shop_log(range(500, 505))), REPLACING, "Too few steps to tell"),
         (
@@ -79,7 +84,17 @@ REPLACING = "--model", "mistral.ministral-3-3b-instruct"
         (list(shop_log(range(50))), (), "50 of 50 conversations were trained on"),
         (list(shop_log(range(50))), (), "Cannot tell"),
     ],
-    ids=["on", "one", "few", "misses", "no-saving", "only-caching", "warning", "trained-on"],
+    ids=[
+        "on",
+        "own-search",
+        "one",
+        "few",
+        "misses",
+        "no-saving",
+        "only-caching",
+        "warning",
+        "trained-on",
+    ],
 )
 def test_the_verdict(evaluate, records, options, verdict):
     assert verdict in evaluate(records, *options)

@@ -67,6 +67,13 @@ def test_with_a_cache_the_list_only_grows_behind_the_names(hosted, openai_server
     assert (openai_server.last.body["tools"][0], reply.tokens[1] > 500) == (sent[0][0], True)
 
 
+def test_a_model_that_asks_for_what_it_has_is_told_so(serve, bedrock):
+    search = Turn([("find_tools", {"names": ["create_refund"]})], blind=True)
+    bedrock.respond = lambda r: "create_refund" if "added no tool" in str(r.body) else search
+    assert ConverseAgent(serve(), model=NO_CACHE).ask().names == ["create_refund"]
+    assert (len(bedrock.requests), len(bedrock.last.tool_names) < 25) == (2, True)
+
+
 @pytest.mark.parametrize("policy", ["cheapest", "every-step"])
 def test_a_small_model_gets_a_long_list_and_nothing_else(serve, bedrock, policy):
     gateway, bedrock.script = serve("--policy", policy), [*REFUND_PLAN]

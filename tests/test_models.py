@@ -186,12 +186,13 @@ def test_gpt_on_bedrock_is_reached_through_responses(claude, client, streams):
     assert agent.headers["x-toolmask-carrier"] == "additional_tools"
 
 
-@pytest.mark.parametrize("cause", ["no route", "a field that it lacks"])
+@pytest.mark.parametrize("cause", ["no route", "a field that it lacks", "a refusal"])
 def test_gpt_on_bedrock_goes_through_converse_where_it_must(claude, monkeypatch, cause):
     monkeypatch.setattr(claude.model, "has_responses", cause != "no route")
     claude.model.script, claude.model.thinks = [Turn([FLAG])], False
     agent = claude.agent(OpenAIAgent, model=GPT)
-    agent.fields |= {} if cause == "no route" else {"stop": ["END"]}
+    agent.fields |= {"stop": ["END"]} if cause == "a field that it lacks" else {}
+    claude.model.refuses = ["role"] * (cause == "a refusal")  # Every request has that.
     assert agent.run() == ([FLAG[0]], CLOSING_TEXT)
     assert claude.model.last.path.endswith("/converse")
-    assert agent.headers["x-toolmask-carrier"] == "call_tool"
+    assert cause == "a refusal" or agent.headers["x-toolmask-carrier"] == "call_tool"

@@ -20,6 +20,8 @@ from toolmask.core.selection import Reason, Selection
 from toolmask.core.situation import Mask, Situation
 from toolmask.core.tool import Names
 
+_IN_VAIN = "Your search added no tool. Those in your list need no loading: call them directly."
+
 
 class List(Carrier):
     name = "list"
@@ -56,7 +58,11 @@ class List(Carrier):
             return Offer(mask.names, searcher(name, mask.index), checked=hidden)
         finder = loader(name, aliased(names) if is_translated else names)
         is_trial = mask.reason is Reason.TRIAL
-        return Offer(mask.names, finder, finder_leads=True, checked=hidden, is_trial=is_trial)
+        # The request is repeated without the search, so nothing else would stop the same again.
+        hint = _IN_VAIN * state.has_searched_in_vain
+        return Offer(
+            mask.names, finder, finder_leads=True, checked=hidden, is_trial=is_trial, hint=hint
+        )
 
     def found(self, policy: ListPolicy, search: Selection, hidden: list[str]) -> Sequence[str]:
         return policy.search_results(search, hidden)
@@ -92,6 +98,8 @@ def _widened(policy: ListPolicy, state: State, found: Names) -> Again:
         mask = policy.wider(
             state.situation, replace(mask, names=tools.names) if shows_all else mask, found
         )
-        state = replace(state, mask=mask, recoveries=state.recoveries + 1)
+        state = replace(
+            state, mask=mask, recoveries=state.recoveries + 1, has_searched_in_vain=not is_served
+        )
     # An index is of no use without the means to fetch from it.
     return Again(replace(state, may_repeat=not shows_all or (bool(mask.index) and not is_last)))

@@ -30,6 +30,7 @@ class State:
     stream_retries: int = 0
     has_retried_malformed: bool = False
     misuses: int = 0
+    has_searched_in_vain: bool = False
     failed: tuple[tuple[str, Fallback], ...] = ()
     """The carriers that have been given up in this request, each with the reason."""
 

@@ -31,6 +31,11 @@ class Decision:
     """It lacks the options that repeat this run's."""
 
 
+OWN_SEARCH = Decision(
+    "Stay as you are: this client has a tool search of its own, which already hides its tools.", ""
+)
+
+
 def money(dollars: float) -> str:
     return f"${dollars:,.0f}" if dollars >= 100 else f"${dollars:,.{2 if dollars >= 0.1 else 4}f}"
 

@@ -13,7 +13,7 @@ from toolmask.core.model import CacheDepth, Usage
 from toolmask.core.progress import Progress, no_progress
 from toolmask.core.selection import Reason
 from toolmask.evaluation.bill import Bill, Biller, Served
-from toolmask.evaluation.decision import Month, decide, headline
+from toolmask.evaluation.decision import OWN_SEARCH, Month, decide, headline
 from toolmask.evaluation.intervals import Estimate, share
 from toolmask.evaluation.model_report import ModelReport
 from toolmask.evaluation.outcomes import CURVE_THRESHOLDS, Outcome, outcomes_of
@@ -161,6 +161,8 @@ def evaluate(
     needs_recall = fmean(each.counts_on_recall for own in served.values() for each in own) > 0.1
     is_trained_on = seen > len(plans) / 10
     decision = decide(bill.likeliest, recall if needs_recall else None, is_trained_on, len(served))
+    has_own_search = any("ToolSearch" in logged.conversation.calls for logged in logs)
+    decision = OWN_SEARCH if has_own_search else decision
     calls = Counter(outcome.called for outcome in outcomes)
     by_tool = spending.by_tool(month.times, calls)
     own = caching.most_common(1)[0][0]
@@ -173,9 +175,7 @@ def evaluate(
         ),
         f"no price for {', '.join(sorted(unpriced))}; give --model or --profiles": unpriced,
         "this client has a tool search of its own, which the gateway leaves alone; these figures "
-        "are for the client with that switched off": any(
-            "ToolSearch" in logged.conversation.calls for logged in logs
-        ),
+        "are for the client with that switched off": has_own_search,
         "so few conversations give only a rough figure": len(served) < _FEW_CONVERSATIONS,
     }
     return Report(

@@ -185,9 +185,11 @@ class ModelLoop:
             and error.verbatim.frame_name is None
         )
         caller, model = self.plan.request.caller_key, state.situation.model
+        is_unserved = prepared.route.is_partial and error.status in _REFUSALS
+        fault = Fault.NO_ROUTE if is_unserved and error.fault is Fault.FINAL else error.fault
         return Failed(
-            fault=error.fault,
-            is_curable=error.fault in prepared.curable,
+            fault=fault,
+            is_curable=fault in prepared.curable,
             has_spoken=self._delivery.has_spoken,
             is_refusal=is_garbled
             or (error.status in _REFUSALS and error.fault is not Fault.TOO_LONG),
@@ -212,10 +214,14 @@ class ModelLoop:
             return Answered(names, wanted, answer.is_final or answer.is_cut, is_malformed), refused
         # A service that keeps the answer would want a result for the search, from the client too.
         hidden = [*answer.calls] if bridge.keeps_answers and not answer.is_cut else refused
-        results = [
-            result_text(call, found.get(call, ()), guard, call in refused) if call in hidden else ""
-            for call in answer.calls
-        ]
+
+        def told(call: Call) -> str:
+            is_hidden = call in hidden
+            return (
+                result_text(call, found.get(call, ()), guard, call in refused) if is_hidden else ""
+            )
+
+        results = await in_thread(lambda: [*map(told, answer.calls)])
         is_final = answer.is_cut or len(hidden) < len(answer.calls)
         with reading_reply():
             blocks, held = bridge.weaver.parted(

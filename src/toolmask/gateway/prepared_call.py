@@ -24,13 +24,10 @@ class PreparedCall:
 
 def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) -> PreparedCall:
     """Raises InputError, also if the carrier would lose something of the request."""
-    carrier, call = (
-        carrier_of(state.mask),
-        replace(plan.call, avoided=plan.call.avoided | state.avoided),
-    )
-    call = replace(
-        call, drops_stale_thinking=call.drops_stale_thinking or _voids_thinking(state, call)
-    )
+    carrier = carrier_of(state.mask)
+    call = replace(plan.call, avoided=plan.call.avoided | state.avoided)
+    if _voids_thinking(state, call):
+        call = replace(call, drops_stale_thinking=True)
     route = upstream.route(call)
     if route.protocol.family not in carrier.protocols:
         (route,) = filter(None, [upstream.carrying(call.named, carrier)])
@@ -41,9 +38,8 @@ def prepare(plan: Plan, state: State, upstream: Upstream, held: Sequence[Json]) 
     except InputError:
         if not can_go_first or route.protocol.family == call.protocol.family:
             raise
-        return _prepared(
-            plan, state, upstream, call, first, held
-        )  # It may take what that does not.
+        # The first route may take a field that this one has no place for.
+        return _prepared(plan, state, upstream, call, first, held)
     prepared.curable.update([Fault.NO_ROUTE] * can_go_first)
     return prepared
 

@@ -78,7 +78,9 @@ class Bedrock(Upstream):
                 "count_tokens",
             ),
         ]
-        self._responses = Route(RESPONSES, aws, SSE, _RESPONSES, _RESPONSES, takes_arns=False)
+        self._responses = Route(
+            RESPONSES, aws, SSE, _RESPONSES, _RESPONSES, takes_arns=False, is_partial=True
+        )
 
     def routes_of(self, model: str) -> Sequence[Route]:
         return [self.routes[0], self._responses] if _GPT.fullmatch(model) else self.routes

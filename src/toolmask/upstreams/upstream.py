@@ -29,6 +29,8 @@ class Route:
     counting: str | None = None
     """This and the two above name operations of the transport."""
     takes_arns: bool = True
+    is_partial: bool = False
+    """It serves only some models and regions, so whatever it refuses is tried on the first."""
 
 
 class UpstreamResponse:
