@@ -22,6 +22,7 @@ _FILE = Path(__file__).resolve().parent.parent / "src/toolmask/models/prices.jso
 _HOSTED_ONLY = re.compile(r"claude-[a-z]+-\d|gpt-\d|o\d|gemini-\d")
 _MAKERS = ("anthropic", "openai", "google")
 _CATALOGUE = "litellm/model_prices_and_context_window_backup.json"
+_WITH_TOOLS = re.compile("jamba-1-5")
 _LONG = re.compile(r"input_cost_per_token_above_(\d+)k_tokens")
 
 
@@ -59,7 +60,9 @@ def catalogue_entries() -> Iterator[tuple[ModelName, Json]]:
         is_hosted = provider in _MAKERS and _HOSTED_ONLY.match(name.name)
         is_priced = listed.get("input_cost_per_token") and listed.get("output_cost_per_token")
         is_on_bedrock = provider.startswith("bedrock") and name.market != "direct"
-        if is_priced and listed.get("supports_function_calling") and (is_hosted or is_on_bedrock):
+        # The catalogue does not say of every model that it takes tools.
+        takes_tools = listed.get("supports_function_calling") or _WITH_TOOLS.match(name.name)
+        if is_priced and takes_tools and (is_hosted or is_on_bedrock):
             yield name, _catalogue_fields(listed)
 
 
