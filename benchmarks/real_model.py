@@ -2,6 +2,8 @@
 
 import random
 import shutil
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,12 +16,14 @@ from benchmarks.scoring import print_table
 from benchmarks.smollm import SMOLLM3, llama_server, model_file
 from toolmask import Selector
 from toolmask.cli.logs import progress
+from toolmask.core.conversation import Conversation
 from toolmask.core.json_data import Json
 from toolmask.core.logged import Logged
-from toolmask.evaluation.answers import Answers
+from toolmask.evaluation.answers import Answers, ModelAnswer
 from toolmask.evaluation.arms import ALL_TOOLS, Arm
-from toolmask.evaluation.asker import Asking, ask
-from toolmask.evaluation.questions import questions
+from toolmask.evaluation.asker import Asking, tried
+from toolmask.evaluation.model_report import Trial, model_report
+from toolmask.evaluation.questions import Question, questions
 from toolmask.evaluation.tables import model_tables
 from toolmask.policy.hints import Demonstrations
 from toolmask.policy.rules import Encoding, Policy
@@ -61,6 +65,26 @@ def _warm(url: str, tools: list[Json], saved: Path) -> None:
     httpx2.post(slot, json={"filename": saved.name}, timeout=600).raise_for_status()
 
 
+def _in_levels(
+    arm: Arm,
+    whole: Arm,
+    steps: list[Question],
+    ask: Callable[[Arm, list[Question]], list[ModelAnswer]],
+) -> list[ModelAnswer]:
+    """Less-is-More's Level 3 is all tools, so there it gets their answer, from the warm cache."""
+    levels, seconds = [], []
+    for step in progress(steps, "Recommending"):
+        started = time.monotonic()
+        levels.append(arm.selector.select(Conversation(step.before), step.tools).level)
+        seconds.append(time.monotonic() - started)
+    own = iter(ask(arm, [step for step, level in zip(steps, levels, strict=True) if level != 3]))
+    answers = (
+        each if level == 3 else next(own)
+        for each, level in zip(ask(whole, steps), levels, strict=True)
+    )
+    return [replace(a, seconds=a.seconds + more) for a, more in zip(answers, seconds, strict=True)]
+
+
 @click.command(help=__doc__)
 @data_argument
 @click.option(
@@ -100,9 +124,15 @@ def main(
         settings, encoder = Settings(upstream=url, edge=True), Encoder(locate_encoder())
         rules, recommender = settings.rules, UpstreamTextModel(connect(url), file.stem)
 
+        whole = Arm(ALL_TOOLS, Selector(), replace(rules, policy=Policy.OBSERVE))
+        asking, answers = (
+            Asking(settings, None, _REQUEST, 0, Demonstrations()),
+            Answers(kept / "answers.jsonl"),
+        )
+
         def arms_of(name: str) -> list[Arm]:
             if name == ALL_TOOLS:
-                return [Arm(name, Selector(), replace(rules, policy=Policy.OBSERVE))]
+                return [whole]
             artifact = train(learned, read_tools(tools), encoder, name)
             selector = Selector(artifact=artifact, recommender=recommender)
             if name != "fused":
@@ -113,15 +143,18 @@ def main(
                 for chance in chances or [rules.min_probability]
             ]
 
-        if ALL_TOOLS in names:
-            _warm(url, tools, kept / "all-tools.cache")
-        report = ask(
-            Asking(settings, None, _REQUEST, 0, Demonstrations()),
-            [arm for name in _ARMS if name in names for arm in arms_of(name)],
-            questions(asked, tools, steps, 0),
-            Answers(kept / "answers.jsonl"),
-            progress,
-        )
+        def ask(arm: Arm, some: list[Question]) -> list[ModelAnswer]:
+            if arm is whole:
+                _warm(url, tools, kept / "all-tools.cache")
+            return tried(asking, [arm], some, answers, progress)[1][0].warm
+
+        def trial(arm: Arm) -> Trial:
+            has_levels = arm.name == "less-is-more"
+            return Trial(arm, _in_levels(arm, whole, due, ask) if has_levels else ask(arm, due), [])
+
+        due = questions(asked, tools, steps, 0)
+        trials = [trial(arm) for name in _ARMS if name in names for arm in arms_of(name)]
+        report = model_report(file.stem, due, trials, None, None)
     for table in model_tables(report):
         print_table(table.header, table.rows)
 

@@ -60,6 +60,17 @@ def ask(
     answers: Answers,
     progress: Progress,
 ) -> ModelReport:
+    model, trials, power_fault, cuts_at = tried(asking, arms, questions, answers, progress)
+    return model_report(model, questions, trials, power_fault, cuts_at)
+
+
+def tried(
+    asking: Asking,
+    arms: Sequence[Arm],
+    questions: Sequence[Question],
+    answers: Answers,
+    progress: Progress,
+) -> tuple[str, list[Trial], str | None, int | None]:
     """Asks one arm at a time, in the logs' order, so that the server's cache works as in life."""
     upstream = connect(asking.settings.upstream, asking.settings.upstream_key)
     count = min(asking.cold, len(questions))
@@ -72,7 +83,7 @@ def ask(
             trials.append(Trial(arm, warm, [loop.run(asker.answer(q, _COLD)) for q in spread]))
         is_local = any(arm.rules.edge for arm in arms)
         cuts_at = loop.run(upstream.cuts_at(model, {})) if is_local else None
-    return model_report(model, questions, trials, meter.fault, cuts_at)
+    return model, trials, meter.fault, cuts_at
 
 
 async def _only_model(upstream: Upstream) -> str:
