@@ -136,6 +136,7 @@ def main(
             artifact = train(learned, read_tools(tools), encoder, name)
             selector = Selector(artifact=artifact, recommender=recommender)
             if name != "fused":
+                selector.version = name  # Kept answers go by it, and no unsaved artifact has one.
                 return [Arm(name, selector, rules)]
             own = replace(rules, encoding=Encoding(encoding or rules.encoding))
             return [
